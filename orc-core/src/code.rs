@@ -1,0 +1,109 @@
+//! Ownership of emitted code.
+
+use std::sync::{Arc, Weak};
+
+use smallvec::SmallVec;
+
+use crate::startup::Startup;
+
+/// Something that emitted code needs in order to run, such as its memory.
+///
+/// It is dropped when nothing can reach the code any more, before what that code depends on.
+pub trait Resource: Send + Sync + 'static {
+    /// Says that the code has become ready, and what now owns this resource.
+    ///
+    /// The session is locked during this call, which must be brief and must not use it.
+    fn adopted(&self, owner: &WeakCode) {
+        let _ = owner;
+    }
+
+    /// Runs destructors. All resources of a cycle are finalized before any of them is dropped.
+    fn finalize(&mut self) {}
+}
+
+pub(crate) type Resources = SmallVec<[Box<dyn Resource>; 1]>;
+
+/// Keeps ready code alive, and all that it refers to, whatever happens to its session.
+///
+/// Units that depend on each other share one `Code`, so these form no cycles and are freed by
+/// counting.
+#[derive(Clone)]
+pub struct Code(pub(crate) Arc<Component>);
+
+pub(crate) struct Component {
+    /// When the youngest unit in it was defined.
+    pub(crate) sequence: u64,
+    /// In order of definition.
+    pub(crate) resources: Resources,
+    pub(crate) dependencies: SmallVec<[Code; 1]>,
+    /// Absent if neither this nor anything that it depends on had initializers left to run.
+    pub(crate) startup: Option<Box<Startup>>,
+}
+
+impl Code {
+    /// Code that needs no materializing, such as a loaded library.
+    pub fn new(resource: impl Resource) -> Self {
+        let resources = [Box::new(resource) as Box<dyn Resource>].into();
+        Self::from_component(Component {
+            sequence: 0,
+            resources,
+            dependencies: SmallVec::new(),
+            startup: None,
+        })
+    }
+
+    pub(crate) fn from_component(component: Component) -> Self {
+        Self(Arc::new_cyclic(|weak| {
+            let owner = WeakCode(weak.clone());
+            component.resources.iter().for_each(|resource| resource.adopted(&owner));
+            component
+        }))
+    }
+
+    /// A reference that does not keep the code alive.
+    pub fn downgrade(&self) -> WeakCode {
+        WeakCode(Arc::downgrade(&self.0))
+    }
+
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+}
+
+impl std::fmt::Debug for Code {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Code({:#x})", self.id())
+    }
+}
+
+impl Component {
+    fn release_resources(&mut self) {
+        self.startup = None;
+        self.resources.iter_mut().rev().for_each(|resource| resource.finalize());
+        while self.resources.pop().is_some() {}
+    }
+}
+
+impl Drop for Component {
+    fn drop(&mut self) {
+        self.release_resources();
+        // A loop, because the chain of dependencies can be longer than the stack is deep.
+        while let Some(dependency) = self.dependencies.pop() {
+            if let Some(mut last) = Arc::into_inner(dependency.0) {
+                last.release_resources();
+                self.dependencies.append(&mut last.dependencies);
+            }
+        }
+    }
+}
+
+/// A [`Code`] that may have been freed.
+#[derive(Clone, Debug, Default)]
+pub struct WeakCode(Weak<Component>);
+
+impl WeakCode {
+    /// The code, if it is still alive.
+    pub fn upgrade(&self) -> Option<Code> {
+        self.0.upgrade().map(Code)
+    }
+}

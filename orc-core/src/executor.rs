@@ -1,0 +1,191 @@
+//! The process that runs the code.
+
+use std::ffi::CString;
+use std::io;
+use std::ops::{Range, RangeInclusive};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::{Absolute, Address, Extent, Memory, Name, ThreadLocal, WeakCode};
+
+/// An instruction set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Architecture {
+    /// x86-64.
+    X86_64,
+}
+
+impl std::fmt::Display for Architecture {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::X86_64 => "x86-64",
+        })
+    }
+}
+
+/// Something that the executing process has been told, and forgets when this is dropped.
+///
+/// Drop it before the memory that it describes.
+pub type Registration = Box<dyn Send + Sync>;
+
+/// All contact between a linker and the process that runs its code.
+pub trait Executor: Memory {
+    /// The instruction set that the process runs.
+    fn architecture(&self) -> Architecture;
+
+    /// The symbols that the process has already, and the runtime support that a static linker
+    /// would have added to a program.
+    fn process(&self) -> Arc<dyn Library>;
+
+    /// Loads a shared library. A bare file name is searched for as the system's loader would.
+    ///
+    /// # Safety
+    ///
+    /// The library's constructors run now, and its destructors when it is dropped.
+    unsafe fn open_library(&self, path: &Path) -> Result<Arc<dyn Library>, ExecutorError>;
+
+    /// Lets exceptions and backtraces pass through an object's functions.
+    ///
+    /// # Safety
+    ///
+    /// `table` must describe memory that is written, and outlives the registration.
+    unsafe fn register_unwind(&self, table: &UnwindTable<'_>)
+    -> Result<Registration, ExecutorError>;
+
+    /// Collects the exit handlers of one object: those that are registered with `handle` as their
+    /// `__dso_handle`. They run when the process exits or the scope is dropped, whichever is first.
+    ///
+    /// # Safety
+    ///
+    /// `handle` must lie in the object's memory, which must outlive the scope.
+    unsafe fn exit_scope(&self, handle: Address) -> Result<Box<dyn ExitScope>, ExecutorError>;
+
+    /// Makes a block of thread-local variables, of which every thread gets its own copy.
+    fn create_thread_locals(&self, extent: Extent)
+    -> Result<Box<dyn ThreadLocalBlock>, ExecutorError>;
+
+    /// The two words that the `__tls_get_addr` of [`process`](Self::process) takes a pointer to.
+    fn thread_local_index(&self, variable: ThreadLocal) -> Result<[u64; 2], ExecutorError>;
+
+    /// The two words of a TLS descriptor: a resolver and its argument.
+    fn thread_local_descriptor(&self, variable: ThreadLocal) -> Result<[u64; 2], ExecutorError>;
+
+    /// The variable's distance from the thread pointer, which is the same in every thread. The
+    /// first request for a block moves it into the static reserve, if it can still be moved.
+    fn thread_pointer_offset(&self, variable: ThreadLocal) -> Result<i64, ExecutorError>;
+
+    /// Calls a constructor with the process's `argc`, `argv` and `envp`.
+    ///
+    /// # Safety
+    ///
+    /// `function` must be ready to run, and safe to run.
+    unsafe fn run_constructor(&self, function: Address) -> Result<(), ExecutorError>;
+
+    /// Calls the resolver of an indirect function, and returns the implementation it chose.
+    ///
+    /// # Safety
+    ///
+    /// `resolver` must be ready to run, and safe to run.
+    unsafe fn run_resolver(&self, resolver: Address) -> Result<Address, ExecutorError>;
+
+    /// Calls `main` with the process's `argc`, `argv` and `envp`, and returns its result.
+    ///
+    /// # Safety
+    ///
+    /// `main` must be ready to run, and safe to run.
+    unsafe fn run_main(&self, main: Address) -> Result<i32, ExecutorError>;
+
+    /// Sets the `argv` that constructors and `main` receive, in place of the process's own.
+    fn set_arguments(&self, arguments: Vec<CString>) -> Result<(), ExecutorError>;
+}
+
+/// Symbols in the executing process. A shared library is unloaded when this is dropped.
+pub trait Library: Send + Sync + 'static {
+    /// What errors call the library.
+    fn name(&self) -> Name;
+
+    /// Finds each of `names`. `name@VERSION` asks for that version of a symbol.
+    fn find(&self, names: &[Name]) -> Result<Vec<Option<Absolute>>, ExecutorError>;
+}
+
+/// The unwind information of one object.
+#[derive(Clone, Debug)]
+pub struct UnwindTable<'a> {
+    /// The object's code segment.
+    pub code: Range<Address>,
+    /// Its `.eh_frame` records, which end with a zero length.
+    pub frames: Range<Address>,
+    /// Its functions, in ascending order of address.
+    pub functions: &'a [UnwindEntry],
+}
+
+/// One function in an [`UnwindTable`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct UnwindEntry {
+    /// The first instruction.
+    pub start: Address,
+    /// The frame description entry.
+    pub description: Address,
+}
+
+/// The exit handlers of one object. Dropping it runs those that have not run, newest first.
+pub trait ExitScope: Send + Sync + 'static {
+    /// Adds a destructor.
+    ///
+    /// # Safety
+    ///
+    /// `function` must be safe to run for as long as the scope lives.
+    unsafe fn defer(&self, function: Address) -> Result<(), ExecutorError>;
+
+    /// Names the code that a pending destructor of a thread-local variable must keep alive.
+    fn belongs_to(&self, code: WeakCode);
+}
+
+/// A block of thread-local variables. Dropping it frees every thread's copy.
+pub trait ThreadLocalBlock: Send + Sync + 'static {
+    /// The number that [`ThreadLocal::block`] holds.
+    fn id(&self) -> u32;
+
+    /// Sets what each copy starts as; the rest of it is zeros. Called once, before any access.
+    fn set_image(&mut self, image: &[u8]) -> Result<(), ExecutorError>;
+}
+
+/// Why the executing process could not do what was asked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ExecutorError {
+    /// A system call failed.
+    #[error("cannot {action}: {cause}")]
+    System {
+        /// What was being done.
+        action: &'static str,
+        /// The system's answer.
+        cause: io::Error,
+    },
+    /// No free address space lies where an object must be placed.
+    #[error("no room for {size} bytes between {} and {}", within.start(), within.end())]
+    NoRoom {
+        /// The bytes needed.
+        size: u64,
+        /// Where they had to lie.
+        within: RangeInclusive<Address>,
+    },
+    /// A shared library could not be loaded.
+    #[error("cannot load {}: {reason}", path.display())]
+    Library {
+        /// The library.
+        path: PathBuf,
+        /// The loader's message.
+        reason: String,
+    },
+    /// A thread-local variable cannot be given the same offset in every thread.
+    #[error("no fixed offset from the thread pointer: {reason}")]
+    NoStaticThreadLocal {
+        /// Why not.
+        reason: String,
+    },
+    /// Anything that is particular to one executor.
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+}

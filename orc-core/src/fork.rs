@@ -1,0 +1,243 @@
+//! Keeping the JIT usable on both sides of a `fork`.
+//!
+//! Only the forking thread exists in the child, so whatever another thread held or was doing would
+//! stay that way for ever. A fork therefore passes two gates: it waits for running work to finish,
+//! and then for every [`Lock`] to be free. Work may take locks; never the other way round.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+/// Threads count themselves on different cache lines.
+const LANES: usize = 16;
+
+#[derive(Clone, Copy)]
+enum Gate {
+    Work,
+    Locks,
+}
+
+struct GateState {
+    closed: AtomicBool,
+    inside: [CachePadded<AtomicUsize>; LANES],
+}
+
+static GATES: [GateState; 2] = [const {
+    GateState {
+        closed: AtomicBool::new(false),
+        inside: [const { CachePadded::new(AtomicUsize::new(0)) }; LANES],
+    }
+}; 2];
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    static LANE: Cell<Option<usize>> = const { Cell::new(None) };
+    /// How many passes this thread holds for each gate. Only the first is counted in the gate.
+    static DEPTH: [Cell<usize>; 2] = const { [Cell::new(0), Cell::new(0)] };
+    /// The work passes that this thread gave up in order to fork.
+    static DEPTH_AT_FORK: Cell<usize> = const { Cell::new(0) };
+}
+
+#[inline]
+fn lane() -> usize {
+    LANE.get().unwrap_or_else(assign_lane)
+}
+
+#[cold]
+fn assign_lane() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    install_handlers();
+    let lane = NEXT.fetch_add(1, Relaxed) % LANES;
+    LANE.set(Some(lane));
+    lane
+}
+
+fn install_handlers() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        // SAFETY: the handlers are functions of this library, and the C library forgets them if
+        // it is unloaded.
+        unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after_in_child)) };
+    });
+}
+
+/// Forks are rare, so both sides of a gate poll rather than burden the common path with wake-ups.
+#[cold]
+fn wait_while(condition: impl Fn() -> bool) {
+    while condition() {
+        std::thread::sleep(Duration::from_micros(50));
+    }
+}
+
+impl Gate {
+    fn state(self) -> &'static GateState {
+        &GATES[self as usize]
+    }
+
+    #[inline]
+    fn depth(self) -> usize {
+        DEPTH.with(|depth| depth[self as usize].get())
+    }
+
+    /// Sets how many passes this thread holds, entering or leaving the gate as needed.
+    #[inline]
+    fn set_depth(self, new: usize) -> usize {
+        let old = DEPTH.with(|depth| depth[self as usize].replace(new));
+        let GateState { closed, inside } = self.state();
+        if old == 0 && new > 0 {
+            let inside = &inside[lane()];
+            inside.fetch_add(1, SeqCst);
+            while closed.load(SeqCst) {
+                inside.fetch_sub(1, SeqCst);
+                wait_while(|| closed.load(SeqCst));
+                inside.fetch_add(1, SeqCst);
+            }
+        } else if old > 0 && new == 0 {
+            inside[lane()].fetch_sub(1, Release);
+        }
+        old
+    }
+
+    /// Shuts out other threads. This one stays inside, for the sake of other fork handlers.
+    fn close(self) {
+        let GateState { closed, inside } = self.state();
+        wait_while(|| closed.swap(true, SeqCst));
+        if DEPTH.with(|depth| depth[self as usize].replace(self.depth() + 1)) == 0 {
+            inside[lane()].fetch_add(1, SeqCst);
+        }
+        wait_while(|| inside.iter().map(|count| count.load(SeqCst)).sum::<usize>() > 1);
+    }
+
+    fn open(self) {
+        self.set_depth(self.depth() - 1);
+        self.state().closed.store(false, SeqCst);
+    }
+}
+
+extern "C" fn before() {
+    // Two threads that fork from inside their work must not wait for each other.
+    DEPTH_AT_FORK.set(Gate::Work.set_depth(0));
+    Gate::Work.close();
+    Gate::Locks.close();
+}
+
+extern "C" fn after() {
+    Gate::Locks.open();
+    Gate::Work.open();
+    Gate::Work.set_depth(DEPTH_AT_FORK.get());
+}
+
+extern "C" fn after_in_child() {
+    GENERATION.fetch_add(1, Relaxed);
+    // A thread that found a gate closed may have been counted for an instant.
+    for gate in &GATES {
+        for (index, count) in gate.inside.iter().enumerate() {
+            count.store(usize::from(index == lane()), Relaxed);
+        }
+    }
+    after();
+}
+
+/// How many forks lie between the first process and this one.
+///
+/// Whoever owns threads, or descriptors that refer to the process, compares this with the value
+/// it saw when it made them.
+#[inline]
+pub fn generation() -> u64 {
+    install_handlers();
+    GENERATION.load(Relaxed)
+}
+
+struct Pass {
+    gate: Gate,
+    this_thread: PhantomData<*const ()>,
+}
+
+impl Pass {
+    #[inline]
+    fn new(gate: Gate) -> Self {
+        gate.set_depth(gate.depth() + 1);
+        Self { gate, this_thread: PhantomData }
+    }
+}
+
+impl Drop for Pass {
+    #[inline]
+    fn drop(&mut self) {
+        self.gate.set_depth(self.gate.depth() - 1);
+    }
+}
+
+/// Runs `work`; a `fork` on another thread waits until it is done.
+///
+/// Every task of a session runs this way. Do not call it while holding a [`Lock`].
+#[inline]
+pub fn uninterrupted<R>(work: impl FnOnce() -> R) -> R {
+    let _pass = Pass::new(Gate::Work);
+    work()
+}
+
+/// Runs `wait` without holding up a `fork`, even inside [`uninterrupted`] work: what is waited for
+/// may be up to the forking thread.
+pub fn at_rest<R>(wait: impl FnOnce() -> R) -> R {
+    struct Resume(usize);
+    impl Drop for Resume {
+        fn drop(&mut self) {
+            Gate::Work.set_depth(self.0);
+        }
+    }
+    let _resume = Resume(Gate::Work.set_depth(0));
+    wait()
+}
+
+/// A mutex that no other thread holds at the moment of a `fork`.
+///
+/// Hold it briefly, and never while waiting for another thread or running users' code. It is not
+/// poisoned by a panic.
+#[derive(Debug, Default)]
+pub struct Lock<T>(Mutex<T>);
+
+impl<T> Lock<T> {
+    /// A free lock around `value`.
+    pub const fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    /// Waits for the lock.
+    #[inline]
+    pub fn lock(&self) -> Guard<'_, T> {
+        let pass = Pass::new(Gate::Locks);
+        Guard { value: self.0.lock().unwrap_or_else(PoisonError::into_inner), _pass: pass }
+    }
+
+    /// The value, which nobody else can be using.
+    pub fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Access to the value in a [`Lock`].
+pub struct Guard<'a, T> {
+    value: MutexGuard<'a, T>,
+    _pass: Pass,
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}

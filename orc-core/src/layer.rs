@@ -1,0 +1,80 @@
+//! The stages between a user's input and running code.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{Cost, Interface, Name, Responsibility, Result, Unit};
+
+/// A stage that takes `Input` a step closer to running, and passes it on to the next.
+pub trait Layer<Input>: Send + Sync + 'static {
+    /// Turns `input` into the symbols of `responsibility`, or fails it.
+    ///
+    /// `input` may also define symbols that `responsibility` lacks, because another definition
+    /// won. References to those must bind to the winner.
+    fn emit(&self, responsibility: Responsibility, input: Input);
+
+    /// How long [`emit`](Self::emit) takes, the layers below included.
+    fn cost(&self) -> Cost {
+        Cost::Heavy
+    }
+}
+
+/// The last layer, which turns object files into running code.
+pub trait Linker: Layer<Object> {
+    /// What `object` defines.
+    fn interface(&self, object: &Object) -> Result<Interface>;
+}
+
+/// An object file, in any format.
+#[derive(Clone)]
+pub struct Object {
+    name: Name,
+    bytes: Bytes,
+}
+
+impl Object {
+    /// Wraps `bytes` without reading them. Errors call the object `name`.
+    pub fn new(name: impl Into<Name>, bytes: impl Into<Bytes>) -> Self {
+        Self { name: name.into(), bytes: bytes.into() }
+    }
+
+    /// What errors call the object.
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// The contents.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+}
+
+impl std::fmt::Debug for Object {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Object({:?}, {} bytes)", self.name, self.bytes.len())
+    }
+}
+
+/// The unit that hands an input to a layer when its symbols are first needed.
+pub struct LayerUnit<Input> {
+    layer: Arc<dyn Layer<Input>>,
+    input: Input,
+}
+
+impl<Input> LayerUnit<Input> {
+    /// A unit that will give `input` to `layer`.
+    pub fn new(layer: Arc<dyn Layer<Input>>, input: Input) -> Self {
+        Self { layer, input }
+    }
+}
+
+impl<Input: Send + 'static> Unit for LayerUnit<Input> {
+    fn materialize(self: Box<Self>, responsibility: Responsibility) {
+        self.layer.emit(responsibility, self.input);
+    }
+
+    fn cost(&self) -> Cost {
+        self.layer.cost()
+    }
+}

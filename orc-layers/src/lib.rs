@@ -1,0 +1,1 @@
+//! LLVM modules, optimisation and code generation as JIT layers.

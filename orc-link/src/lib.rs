@@ -1,0 +1,1 @@
+//! A JIT linker: from object files to running code.
