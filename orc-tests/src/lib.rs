@@ -1,1 +1,32 @@
-//! The integration suite and benchmarks.
+//! What the integration tests, the benchmarks and the demo share.
+//!
+//! - [`Fixture`] is a directory of small sources, in which a test runs compilers and `orc`.
+//! - [`Program`] is a set of sources built once and cached: SQLite, Lua, bzip2 or a test case.
+//! - [`Outcome`] is what a process printed and how it ended, with the assertions on that.
+//!
+//! Nothing here returns an error. A missing tool or a failed build panics, and so fails the test.
+
+mod cache;
+mod cargo;
+mod fixture;
+mod outcome;
+mod program;
+pub mod real;
+
+use std::path::{Path, PathBuf};
+
+pub use cache::cached;
+pub use cargo::{build_binary, orc_run, own_file};
+pub use fixture::Fixture;
+pub use outcome::{Outcome, Run};
+pub use program::{Compiler, Form, Program};
+
+/// What `directory` holds, sorted by name.
+pub fn entries(directory: &Path) -> Vec<PathBuf> {
+    let listing = directory.read_dir().and_then(|entries| {
+        entries.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()
+    });
+    let mut paths = listing.unwrap_or_else(|error| panic!("cannot list {directory:?}: {error}"));
+    paths.sort();
+    paths
+}

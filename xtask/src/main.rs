@@ -1,2 +1,58 @@
-//! Set-up, tests and benchmarks.
-fn main() {}
+//! The project's chores, each of which first installs what it needs. Builds without LLVM.
+
+mod setup;
+mod without_llvm;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use xshell::{Shell, cmd};
+
+const USAGE: &str = "\
+usage: cargo xtask COMMAND
+
+  demo [SQL]        answer a query with SQLite, compiled by this JIT
+  test              run every test
+  bench [ROW...]    measure against LLVM's ORC; `bench --help` lists the options";
+
+fn main() -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match arguments.as_slice() {
+        ["demo", rest @ ..] => run_optimised(&sh, "demo", rest),
+        ["bench", rest @ ..] => run_optimised(&sh, "bench", rest),
+        ["test"] => test(&sh),
+        [] | ["help" | "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => bail!("cannot understand `{}`\n\n{USAGE}", arguments.join(" ")),
+    }
+}
+
+/// Runs one of the programs of `orc-tests`.
+fn run_optimised(sh: &Shell, program: &str, arguments: &[&str]) -> Result<()> {
+    setup::install(sh, &[setup::BUILD])?;
+    Ok(cmd!(sh, "cargo run --release --package orc-tests --bin {program} -- {arguments...}")
+        .run()?)
+}
+
+fn test(sh: &Shell) -> Result<()> {
+    setup::install(sh, &[setup::BUILD, setup::TEST])?;
+    cmd!(sh, "cargo test --workspace --no-fail-fast").run()?;
+    without_llvm::test(sh, &side_target(sh, "without-llvm"))?;
+    cmd!(sh, "cargo test --package orc-core --test shuttle")
+        .env("RUSTFLAGS", "--cfg shuttle")
+        .env("CARGO_TARGET_DIR", side_target(sh, "shuttle"))
+        .run()?;
+    Ok(())
+}
+
+/// A target directory for a build whose settings would otherwise evict the ordinary one.
+fn side_target(sh: &Shell, name: &str) -> PathBuf {
+    let target = sh.var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
+    sh.current_dir().join(target).join(name)
+}

@@ -1,0 +1,167 @@
+//! The targets, and what meets them.
+
+use anyhow::{Context, Result};
+
+use crate::measure::{Bench, Measurement};
+use crate::workload::{LIVE_OBJECTS, Workload};
+
+/// One line of the table.
+pub(crate) struct Row {
+    pub(crate) name: &'static str,
+    pub(crate) title: &'static str,
+    pub(crate) workload: Workload,
+    /// The name under which runs report the figure.
+    figure: &'static str,
+    unit: Unit,
+    target: Target,
+}
+
+#[derive(Clone, Copy)]
+enum Unit {
+    Seconds,
+    Bytes,
+    PerSecond,
+    Count,
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    /// At least this many times better than the peer's best configuration.
+    Beats(f64),
+    /// All of [`LIVE_OBJECTS`], in fewer new mappings than this.
+    FitsIn(f64),
+    /// At most [`FLAT`] times our own figure for a workload a tenth of the size.
+    FlatFrom(Workload),
+}
+
+/// Leaves room for a working set that outgrows the caches. Quadratic work would give 10.
+const FLAT: f64 = 2.0;
+
+pub(crate) const ROWS: &[Row] = &[
+    Row {
+        name: "session",
+        title: "Create and drop a JIT",
+        workload: Workload::Session,
+        figure: "session",
+        unit: Unit::Seconds,
+        target: Target::Beats(10.0),
+    },
+    Row {
+        name: "define",
+        title: "Define a symbol and look it up once",
+        workload: Workload::Lookup { threads: 1 },
+        figure: "define",
+        unit: Unit::Seconds,
+        target: Target::Beats(5.0),
+    },
+    lookups("lookup-1", "Look up ready symbols, one thread", 1, 20.0),
+    lookups("lookup-2", "Look up ready symbols, two threads", 2, 30.0),
+    tiny_objects("add", "Add, link and call a tiny object", Unit::Seconds, 8.0),
+    tiny_objects("remove", "Remove a tiny object, oldest first", Unit::Seconds, 10.0),
+    tiny_objects("resident", "Resident memory per tiny object", Unit::Bytes, 10.0),
+    Row {
+        name: "live",
+        title: "Live tiny objects",
+        workload: Workload::LiveObjects,
+        figure: "live",
+        unit: Unit::Count,
+        target: Target::FitsIn(500.0),
+    },
+    link("link-sqlite", "Link SQLite", Workload::LinkSqlite, 4.0),
+    link("link-lua", "Link Lua", Workload::LinkLua, 6.0),
+    tiny_modules("module-O0", "Build, compile and call a module, level 0", 0, 3.0),
+    tiny_modules("module-O2", "Build, compile and call a module, level 2", 2, 2.0),
+    units("chain", "One unit in a chain of 100,000"),
+    units("cycle", "One unit in a cycle of 100,000"),
+    units("fan", "One unit in a fan of 100,000"),
+];
+
+const fn lookups(name: &'static str, title: &'static str, threads: u32, times: f64) -> Row {
+    let (workload, target) = (Workload::Lookup { threads }, Target::Beats(times));
+    Row { name, title, workload, figure: "lookups", unit: Unit::PerSecond, target }
+}
+
+const fn tiny_objects(name: &'static str, title: &'static str, unit: Unit, times: f64) -> Row {
+    let target = Target::Beats(times);
+    Row { name, title, workload: Workload::TinyObjects, figure: name, unit, target }
+}
+
+const fn link(name: &'static str, title: &'static str, workload: Workload, times: f64) -> Row {
+    Row { name, title, workload, figure: "link", unit: Unit::Seconds, target: Target::Beats(times) }
+}
+
+const fn tiny_modules(name: &'static str, title: &'static str, level: u32, times: f64) -> Row {
+    let (workload, target) = (Workload::TinyModules { level }, Target::Beats(times));
+    Row { name, title, workload, figure: "module", unit: Unit::Seconds, target }
+}
+
+const fn units(shape: &'static str, title: &'static str) -> Row {
+    let workload = Workload::Units { shape, count: 100_000 };
+    let target = Target::FlatFrom(Workload::Units { shape, count: 10_000 });
+    Row { name: shape, title, workload, figure: "unit", unit: Unit::Seconds, target }
+}
+
+/// A measured row, as the table shows it.
+pub(crate) struct Verdict {
+    pub(crate) against: String,
+    pub(crate) ours: String,
+    pub(crate) ratio: String,
+    pub(crate) target: String,
+    pub(crate) is_met: bool,
+}
+
+impl Row {
+    pub(crate) fn judge(&self, bench: &mut Bench) -> Result<Verdict> {
+        let measurement = bench.measure(self.workload)?;
+        let ours = measurement.ours.median(self.figure)?;
+        let ((source, other), ratio, target, is_met) = match self.target {
+            Target::Beats(times) => {
+                let peer = self.best_peer(measurement)?;
+                let ratio = self.unit.advantage(ours, peer.1);
+                (peer, format!("{ratio:.2}×"), format!("≥ {times}×"), ratio >= times)
+            }
+            Target::FitsIn(limit) => {
+                let mappings = measurement.ours.median("mappings")?;
+                let is_met = ours >= LIVE_OBJECTS.into() && mappings < limit;
+                let peer = self.best_peer(measurement)?;
+                (peer, format!("{mappings} mappings"), format!("all, in < {limit}"), is_met)
+            }
+            Target::FlatFrom(smaller) => {
+                let base = bench.measure(smaller)?.ours.median(self.figure)?;
+                let growth = ours / base;
+                (("10,000", base), format!("{growth:.2}×"), format!("≤ {FLAT}×"), growth <= FLAT)
+            }
+        };
+        let against = format!("{} ({source})", self.unit.show(other));
+        Ok(Verdict { against, ours: self.unit.show(ours), ratio, target, is_met })
+    }
+
+    /// The peer's best configuration for this row, and its figure.
+    fn best_peer(&self, measurement: &Measurement) -> Result<(&'static str, f64)> {
+        let mut medians = Vec::new();
+        for (mode, samples) in &measurement.peers {
+            medians.push((*mode, samples.median(self.figure)?));
+        }
+        let best = medians.into_iter().max_by(|a, b| self.unit.advantage(a.1, b.1).total_cmp(&1.0));
+        best.context("the peer does not run this workload")
+    }
+}
+
+impl Unit {
+    /// How many times better `figure` is than `other`.
+    fn advantage(self, figure: f64, other: f64) -> f64 {
+        match self {
+            Self::Seconds | Self::Bytes => other / figure,
+            Self::PerSecond | Self::Count => figure / other,
+        }
+    }
+
+    fn show(self, figure: f64) -> String {
+        match self {
+            Self::Seconds => format!("{:.2?}", std::time::Duration::from_secs_f64(figure)),
+            Self::Bytes => format!("{figure:.0} B"),
+            Self::PerSecond => format!("{:.1} M/s", figure / 1e6),
+            Self::Count => format!("{figure:.0}"),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! What we ask of Cargo: where things are, and current binaries.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use cargo_metadata::{Message, Metadata, MetadataCommand};
+
+use crate::Run;
+
+static METADATA: LazyLock<Metadata> = LazyLock::new(|| {
+    let mut command = MetadataCommand::new();
+    command.cargo_path(env!("CARGO")).manifest_path(own_file("Cargo.toml"));
+    command.exec().expect("cargo metadata should succeed")
+});
+
+/// Cargo builds a test's own package's binaries only, and `orc` belongs to another.
+pub(crate) static ORC: LazyLock<PathBuf> = LazyLock::new(|| build_binary("orc-jit", "orc"));
+
+/// A file of this package.
+pub fn own_file(path: impl AsRef<Path>) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub(crate) fn target_directory() -> &'static Path {
+    METADATA.target_directory.as_std_path()
+}
+
+/// Where Cargo has unpacked the dependency `name`.
+pub(crate) fn package_directory(name: &str) -> PathBuf {
+    let package = METADATA.packages.iter().find(|package| *package.name == name);
+    let package = package.unwrap_or_else(|| panic!("{name} is not a dependency"));
+    package.manifest_path.as_std_path().with_file_name("")
+}
+
+/// Brings a binary of the workspace up to date, in the caller's profile, and returns its path.
+pub fn build_binary(package: &str, binary: &str) -> PathBuf {
+    let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
+    let messages = Command::new(env!("CARGO"))
+        .args(["build", "--message-format=json-render-diagnostics", "--profile", profile])
+        .args(["--package", package, "--bin", binary])
+        .current_dir(own_file(""))
+        .succeed();
+    let mut executables = Message::parse_stream(messages.as_bytes()).filter_map(|message| {
+        let Ok(Message::CompilerArtifact(artifact)) = message else { return None };
+        artifact.executable
+    });
+    executables.next().expect("cargo should name the binary").into()
+}
+
+/// The command `orc run`, built from the current sources.
+pub fn orc_run() -> Command {
+    let mut command = Command::new(&*ORC);
+    command.arg("run");
+    command
+}

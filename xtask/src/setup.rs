@@ -1,0 +1,106 @@
+//! System packages: installed on Debian, named elsewhere.
+
+use std::env;
+
+use anyhow::{Context, Result, bail};
+use xshell::{Shell, cmd};
+
+/// The software that one kind of task needs.
+pub(crate) struct Needs {
+    debian: &'static [&'static str],
+    /// What shows, without `dpkg`, that it is there.
+    programs: &'static [&'static str],
+    /// What to install with each of [`INSTALLERS`].
+    elsewhere: [&'static str; INSTALLERS.len()],
+}
+
+/// Other systems' package managers, and how each is told to install.
+const INSTALLERS: [(&str, &str); 4] = [
+    ("apt-get", "sudo apt-get install"),
+    ("dnf", "sudo dnf install"),
+    ("pacman", "sudo pacman -S"),
+    ("brew", "brew install"),
+];
+
+/// For building the product, and the programs that the demo and the benchmarks run.
+pub(crate) const BUILD: Needs = Needs {
+    debian: &["llvm-22-dev", "llvm-22-tools", "clang-22", "g++"],
+    programs: &["clang-22", "c++"],
+    elsewhere: [
+        "llvm-22-dev llvm-22-tools clang-22 g++",
+        "llvm-devel clang gcc-c++",
+        "llvm clang gcc",
+        "llvm@22",
+    ],
+};
+
+/// For the tests alone.
+pub(crate) const TEST: Needs = Needs {
+    // LLVM's unwinder is packaged for 19 at the latest.
+    debian: &["gdb", "linux-perf", "libclang-rt-22-dev", "libunwind-19"],
+    programs: &["gdb", "perf"],
+    elsewhere: [
+        "gdb linux-tools-generic libclang-rt-22-dev libunwind-22-dev",
+        "gdb perf compiler-rt llvm-libunwind libatomic",
+        "gdb perf compiler-rt",
+        "gdb",
+    ],
+};
+
+/// Makes sure that `needs` are met, or fails with the command that would meet them.
+pub(crate) fn install(sh: &Shell, needs: &[Needs]) -> Result<()> {
+    let release = sh.read_file("/etc/os-release").unwrap_or_default();
+    if release.lines().any(|line| line == "ID=debian") {
+        install_on_debian(sh, needs)
+    } else {
+        advise(needs)
+    }
+}
+
+fn install_on_debian(sh: &Shell, needs: &[Needs]) -> Result<()> {
+    let format = "${db:Status-Status} ${Package}\n";
+    let statuses = cmd!(sh, "dpkg-query --show --showformat {format}").read()?;
+    let installed: Vec<&str> =
+        statuses.lines().filter_map(|line| line.strip_prefix("installed ")).collect();
+    let wanted = needs.iter().flat_map(|needs| needs.debian).copied();
+    let missing: Vec<&str> = wanted.filter(|package| !installed.contains(package)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+
+    let list = missing.join(" ");
+    eprintln!("Installing {list}");
+    let as_root = if cmd!(sh, "id -u").read()? == "0" { "env" } else { "sudo" };
+    let apt = || cmd!(sh, "{as_root} DEBIAN_FRONTEND=noninteractive apt-get --quiet");
+    // One unreachable source fails the update, although the others may have all that we need.
+    apt().arg("update").ignore_status().run().ok();
+    apt()
+        .args(["install", "--yes", "--no-install-recommends", "--no-remove"])
+        .args(missing)
+        .run()
+        .with_context(|| format!("cannot install; as root, run `apt-get install {list}`"))
+}
+
+fn advise(needs: &[Needs]) -> Result<()> {
+    let wanted = needs.iter().flat_map(|needs| needs.programs).copied();
+    let missing: Vec<&str> = wanted.filter(|program| !is_on_path(program)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+
+    let missing = missing.join(", ");
+    let Some(system) = INSTALLERS.iter().position(|(program, _)| is_on_path(program)) else {
+        bail!("cannot find {missing}; install them, and LLVM 22 with its headers");
+    };
+    let packages: Vec<&str> = needs.iter().map(|needs| needs.elsewhere[system]).collect();
+    bail!(
+        "cannot find {missing}; run `{} {}`, and see that LLVM 22's programs are on the PATH",
+        INSTALLERS[system].1,
+        packages.join(" ")
+    )
+}
+
+fn is_on_path(program: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).any(|directory| directory.join(program).is_file())
+}
