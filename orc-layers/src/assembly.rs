@@ -1,0 +1,77 @@
+//! What module-level assembly defines. Only the assembler can tell, so it is asked.
+
+use llvm_sys::LLVMLinkage::{LLVMExternalLinkage, LLVMWeakAnyLinkage};
+use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind, SymbolScope};
+use orc_core::{Declaration, Flags, Name};
+
+use crate::llvm::{Ir, OwnedModule, Platform};
+use crate::{Error, Level, LlvmCompiler, Target};
+
+/// Makes an object of the module's assembly, if it has any.
+///
+/// Assembly can give a global of the IR another name or binding, so the object has a placeholder
+/// for each definition that the text may mention.
+pub(crate) fn assemble(ir: Ir<'_>) -> Result<Option<Vec<u8>>, Error> {
+    let text = ir.assembly();
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let outline = OwnedModule::empty()?;
+    outline.enter(|outline| {
+        outline.set_assembly(&text);
+        let text = String::from_utf8_lossy(&text);
+        for global in ir.globals().filter(|global| global.is_emitted() && !global.is_reserved()) {
+            let name = String::from_utf8_lossy(global.name());
+            if !name.is_empty() && text.contains(name.trim_start_matches('\u{1}')) {
+                let as_it_is = global.is_local() || global.linkage() == LLVMExternalLinkage;
+                let linkage = if as_it_is { global.linkage() } else { LLVMWeakAnyLinkage };
+                outline.add_placeholder(global.name(), global.is_callable(), linkage);
+            }
+        }
+        Ok(())
+    })?;
+    let (triple, host) = (ir.triple(), Target::host());
+    let native = triple.is_empty() || Platform::of(&triple) == Platform::of(host.triple());
+    let target = if native { host } else { Target::baseline(&triple) };
+    LlvmCompiler::new(target, Level::O0).generate(outline).map(Some)
+}
+
+/// The global symbols and the sections of an object.
+#[derive(Default)]
+pub(crate) struct Contents<'a> {
+    pub(crate) symbols: Vec<Declaration>,
+    pub(crate) needs: Vec<Name>,
+    /// The name of each, and whether it is executable.
+    pub(crate) sections: Vec<(&'a [u8], bool)>,
+}
+
+impl<'a> Contents<'a> {
+    pub(crate) fn read(object: &'a [u8]) -> Result<Self, Error> {
+        Self::try_read(object).map_err(|error| Error::Diagnostic {
+            message: format!("module-level assembly gives an unreadable object: {error}"),
+        })
+    }
+
+    fn try_read(object: &'a [u8]) -> object::Result<Self> {
+        let file = object::File::parse(object)?;
+        let mut contents = Self::default();
+        for section in file.sections().filter(|section| section.size() > 0) {
+            contents.sections.push((section.name_bytes()?, section.kind() == SectionKind::Text));
+        }
+        for symbol in file.symbols().filter(ObjectSymbol::is_global) {
+            let name = Name::new(symbol.name_bytes()?);
+            if !symbol.is_undefined() {
+                let mut flags = Flags::empty();
+                flags.set(Flags::EXPORTED, symbol.scope() == SymbolScope::Dynamic);
+                flags.set(Flags::WEAK, symbol.is_weak());
+                flags.set(Flags::COMMON, symbol.is_common());
+                flags.set(Flags::CALLABLE, symbol.kind() == SymbolKind::Text);
+                let size = if symbol.is_common() { symbol.size() } else { 0 };
+                contents.symbols.push(Declaration::new(name, flags).with_size(size));
+            } else if !symbol.is_weak() {
+                contents.needs.push(name);
+            }
+        }
+        Ok(contents)
+    }
+}

@@ -1,0 +1,115 @@
+//! From modules to objects.
+
+use std::sync::Arc;
+
+use orc_core::{Layer, Linker, Object, Responsibility, Result};
+
+use crate::llvm::{Ir, OwnedModule};
+use crate::{Error, Level, Module, Target, pool, prepare};
+
+/// A back end.
+pub trait Compiler: Send + Sync + 'static {
+    /// Turns `module` into an object that defines every symbol of its [`Module::interface`].
+    ///
+    /// # Errors
+    ///
+    /// Whatever stops it, under the module's name.
+    fn compile(&self, module: Module) -> Result<Object>;
+}
+
+/// LLVM's code generator. It runs no IR passes: see [`Optimizer`](crate::Optimizer).
+///
+/// Whatever flags a module was made with, its code is position-independent, in the small code
+/// model, with unwind tables. It reaches declarations and weak definitions through the GOT or PLT,
+/// and thread-local variables by a dynamic model.
+#[derive(Clone, Debug, Default)]
+pub struct LlvmCompiler {
+    target: Target,
+    level: Level,
+    fresh_pipelines: bool,
+}
+
+impl LlvmCompiler {
+    /// A compiler for `target`. Nothing is set up until the first module.
+    pub fn new(target: Target, level: Level) -> Self {
+        Self { target, level, fresh_pipelines: false }
+    }
+
+    /// Builds the code generator's passes anew for every module.
+    ///
+    /// That gives the same bytes, and takes several times as long for a small module. Use it to
+    /// rule out their reuse as the cause of a fault.
+    #[must_use]
+    pub fn with_fresh_pipelines(self) -> Self {
+        Self { fresh_pipelines: true, ..self }
+    }
+
+    pub(crate) fn generate(&self, module: OwnedModule) -> Result<Vec<u8>, Error> {
+        pool::with_machine(&self.target, self.level, |machine| {
+            module.consume(|ir| {
+                prepare::retarget(ir, &self.target, machine)?;
+                prepare::add_unwind_tables(ir);
+                prepare::make_position_independent(ir);
+                let fresh = self.fresh_pipelines || leaves_state_behind(ir);
+                if fresh {
+                    machine.discard_pipeline();
+                }
+                let object = machine.emit(ir);
+                if fresh {
+                    machine.discard_pipeline();
+                }
+                object
+            })
+        })
+    }
+}
+
+impl Compiler for LlvmCompiler {
+    fn compile(&self, module: Module) -> Result<Object> {
+        let name = module.name().clone();
+        let module = module.into_ready()?;
+        let _span = tracing::info_span!("codegen", module = %name).entered();
+        match self.generate(module) {
+            Ok(bytes) => Ok(Object::new(name, bytes)),
+            Err(error) => Err(error.blame(name)),
+        }
+    }
+}
+
+/// Whether the module involves parts of the code generator that are not reset between modules:
+/// references to debug metadata, the assembler's macros and modes, and garbage collectors' tables.
+fn leaves_state_behind(ir: Ir<'_>) -> bool {
+    ir.has_debug_info()
+        || !ir.assembly().is_empty()
+        || ir
+            .functions()
+            .any(|function| function.has_garbage_collector() || function.has_inline_assembly())
+}
+
+/// The layer that compiles modules and hands the objects to a linker.
+pub struct CompileLayer {
+    linker: Arc<dyn Linker>,
+    compiler: Box<dyn Compiler>,
+}
+
+impl CompileLayer {
+    /// A layer over `linker`. `compiler` is given only modules that have been verified.
+    pub fn new(linker: Arc<dyn Linker>, compiler: impl Compiler) -> Self {
+        Self { linker, compiler: Box::new(compiler) }
+    }
+}
+
+impl Layer<Module> for CompileLayer {
+    fn emit(&self, responsibility: Responsibility, mut module: Module) {
+        match module.verify().and_then(|()| self.compiler.compile(module)) {
+            Ok(object) => self.linker.emit(responsibility, object),
+            Err(error) => responsibility.fail(error),
+        }
+    }
+}
+
+impl<C: Compiler + ?Sized> Compiler for Arc<C> {
+    fn compile(&self, module: Module) -> Result<Object> {
+        C::compile(self, module)
+    }
+}

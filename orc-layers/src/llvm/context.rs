@@ -1,0 +1,187 @@
+//! LLVM contexts, shared between threads under a lock.
+
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, ptr};
+
+use llvm_sys::core::*;
+use llvm_sys::prelude::{LLVMContextRef, LLVMDiagnosticInfoRef};
+use llvm_sys::{LLVMContext, LLVMDiagnosticSeverity};
+use orc_core::fork;
+
+use super::{enter, shim};
+use crate::Error;
+use crate::error::excerpt;
+
+/// An LLVM context, which owns the types and constants of the modules in it.
+///
+/// Clones share one context, and it lives as long as any clone or module does. One thread uses it
+/// at a time, so modules compile in parallel only if they are in different contexts. LLVM frees no
+/// type or constant before its context.
+#[derive(Clone, Default)]
+pub struct Context(Arc<Shared>);
+
+/// The lock orders all access to `raw` and `abandoned`.
+#[derive(Default)]
+struct Shared {
+    /// Taken only inside [`fork::uninterrupted`], so that it is free in a child process.
+    lock: Mutex<()>,
+    /// The thread that holds the lock, or zero.
+    holder: AtomicUsize,
+    /// Null until first used.
+    raw: AtomicPtr<LLVMContext>,
+    abandoned: AtomicBool,
+}
+
+impl Context {
+    /// An empty context.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes over a context, and disposes of it with the last clone or module.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a context that nothing else will dispose of, which rules out LLVM's global one.
+    /// While another thread may be using it through this crate, it is used only inside
+    /// [`with_raw`](Self::with_raw).
+    pub unsafe fn from_raw(raw: LLVMContextRef) -> Self {
+        let context = Self::new();
+        context.0.raw.store(raw, Relaxed);
+        context
+    }
+
+    /// Locks the context and calls `work` with its handle, on a large stack.
+    ///
+    /// `work` may use this context and its modules through this crate as well.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Diagnostic`] if LLVM reports an error meanwhile. [`Error::Fatal`] if a call that
+    /// `work` makes to LLVM ends in a fatal error: `work` then stops there without running its
+    /// destructors, and from then on the context gives [`Error::ContextAbandoned`].
+    pub fn with_raw<R>(&self, work: impl FnOnce(LLVMContextRef) -> R) -> orc_core::Result<R> {
+        self.enter(|raw| Ok(work(raw))).map_err(|error| error.blame("LLVM context"))
+    }
+
+    pub(super) fn enter<R>(
+        &self,
+        work: impl FnOnce(LLVMContextRef) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        let shared = &*self.0;
+        fork::uninterrupted(|| {
+            let _held = shared.hold();
+            if shared.abandoned.load(Relaxed) {
+                return Err(Error::ContextAbandoned);
+            }
+            let mut diagnostic = None;
+            let result = enter(|| {
+                let raw = shared.get_or_create();
+                // SAFETY: the context is locked, and `diagnostic` is left alone until the end.
+                let _listener = unsafe { Listener::new(raw, &raw mut diagnostic) };
+                work(raw)
+            });
+            if let Err(Error::Fatal { .. }) = result {
+                shared.abandoned.store(true, Relaxed);
+            }
+            // LLVM carries on after most errors, so the first is the cause of whatever followed.
+            match (diagnostic, result) {
+                (None, result) => result?,
+                (Some(reason), Err(_)) => Err(Error::Fatal { reason }),
+                (Some(message), Ok(_)) => Err(Error::Diagnostic { message }),
+            }
+        })
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Context").field(&self.0.raw).finish()
+    }
+}
+
+impl Shared {
+    /// Takes the lock, unless this thread has it already.
+    fn hold(&self) -> Option<Held<'_>> {
+        thread_local!(static THREAD: u8 = const { 0 });
+        let this_thread = THREAD.with(|marker| ptr::from_ref(marker).addr());
+        (self.holder.load(Relaxed) != this_thread).then(|| {
+            let guard = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+            self.holder.store(this_thread, Relaxed);
+            Held { holder: &self.holder, _guard: guard }
+        })
+    }
+
+    fn get_or_create(&self) -> LLVMContextRef {
+        if self.raw.load(Relaxed).is_null() {
+            // SAFETY: creating a context has no preconditions.
+            self.raw.store(unsafe { LLVMContextCreate() }, Relaxed);
+        }
+        self.raw.load(Relaxed)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let raw = *self.raw.get_mut();
+        if !raw.is_null() && !*self.abandoned.get_mut() {
+            // SAFETY: this was the last reference. If there is no stack, the context leaks.
+            let _ = enter(|| unsafe { LLVMContextDispose(raw) });
+        }
+    }
+}
+
+struct Held<'a> {
+    holder: &'a AtomicUsize,
+    _guard: MutexGuard<'a, ()>,
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        self.holder.store(0, Relaxed);
+    }
+}
+
+/// Records a context's first error. Left to itself, LLVM prints diagnostics and exits on errors.
+struct Listener {
+    context: LLVMContextRef,
+    previous: (llvm_sys::LLVMDiagnosticHandler, *mut c_void),
+}
+
+impl Listener {
+    /// # Safety
+    ///
+    /// The context and `first_error` are the listener's to use for as long as it lives.
+    unsafe fn new(context: LLVMContextRef, first_error: *mut Option<String>) -> Self {
+        extern "C" fn record(diagnostic: LLVMDiagnosticInfoRef, first_error: *mut c_void) {
+            // SAFETY: LLVM passes a live diagnostic, and the pointer that it was given.
+            unsafe {
+                let first_error = &mut *first_error.cast::<Option<String>>();
+                let severity = LLVMGetDiagInfoSeverity(diagnostic);
+                if severity == LLVMDiagnosticSeverity::LLVMDSError && first_error.is_none() {
+                    let message = shim::take_message(LLVMGetDiagInfoDescription(diagnostic));
+                    *first_error = message.as_deref().map(excerpt);
+                }
+            }
+        }
+        // SAFETY: the caller lends the context.
+        unsafe {
+            let previous = (
+                LLVMContextGetDiagnosticHandler(context),
+                LLVMContextGetDiagnosticContext(context),
+            );
+            LLVMContextSetDiagnosticHandler(context, Some(record), first_error.cast());
+            Self { context, previous }
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // SAFETY: the context is still lent, and gets back the handler that it had.
+        unsafe { LLVMContextSetDiagnosticHandler(self.context, self.previous.0, self.previous.1) };
+    }
+}

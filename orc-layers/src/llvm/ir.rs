@@ -1,0 +1,197 @@
+//! A view of a module whose context is locked.
+
+use std::iter::successors;
+use std::marker::PhantomData;
+
+use llvm_sys::bit_writer::LLVMWriteBitcodeToMemoryBuffer;
+use llvm_sys::core::*;
+use llvm_sys::debuginfo::*;
+use llvm_sys::prelude::{LLVMModuleRef, LLVMValueRef};
+use llvm_sys::target::{LLVMByteOrder, LLVMByteOrdering, LLVMGetModuleDataLayout, LLVMPointerSize};
+use llvm_sys::{LLVMLinkage, prelude::LLVMContextRef};
+
+use super::{Function, Global, Kind, shim};
+use crate::Error;
+use crate::error::excerpt;
+
+/// A module that this thread may read and change for `'a`.
+#[derive(Clone, Copy)]
+pub(crate) struct Ir<'a>(LLVMModuleRef, PhantomData<&'a ()>);
+
+/// Walks one of LLVM's linked lists.
+///
+/// # Safety
+///
+/// `next` applies to every element, and none is removed during the walk.
+pub(super) unsafe fn list<T>(
+    first: *mut T,
+    next: unsafe extern "C" fn(*mut T) -> *mut T,
+) -> impl Iterator<Item = *mut T> {
+    let present = |element: *mut T| (!element.is_null()).then_some(element);
+    // SAFETY: the caller vouches for `next`.
+    successors(present(first), move |&element| present(unsafe { next(element) }))
+}
+
+impl<'a> Ir<'a> {
+    /// # Safety
+    ///
+    /// `raw` is a module whose context this thread holds for `'a`.
+    pub(super) unsafe fn new(raw: LLVMModuleRef) -> Self {
+        Self(raw, PhantomData)
+    }
+
+    pub(crate) fn raw(self) -> LLVMModuleRef {
+        self.0
+    }
+
+    fn context(self) -> LLVMContextRef {
+        // SAFETY: the module is ours to use.
+        unsafe { LLVMGetModuleContext(self.0) }
+    }
+
+    pub(crate) fn identifier(self) -> orc_core::Name {
+        // SAFETY: the text is copied at once.
+        orc_core::Name::new(unsafe {
+            shim::borrow(|length| LLVMGetModuleIdentifier(self.0, length))
+        })
+    }
+
+    /// The target triple, which may be empty.
+    pub(crate) fn triple(self) -> String {
+        // SAFETY: the text is copied at once.
+        String::from_utf8_lossy(unsafe { shim::borrow_c_string(LLVMGetTarget(self.0)) }).into()
+    }
+
+    /// The data layout, which may be empty.
+    pub(crate) fn layout(self) -> String {
+        // SAFETY: the text is copied at once.
+        String::from_utf8_lossy(unsafe { shim::borrow_c_string(LLVMGetDataLayoutStr(self.0)) })
+            .into()
+    }
+
+    /// The size of a pointer and the byte order, if the module has a data layout.
+    pub(crate) fn pointer_format(self) -> Option<(u32, LLVMByteOrdering)> {
+        // SAFETY: the module is ours to use, and owns its layout.
+        unsafe {
+            let layout = LLVMGetModuleDataLayout(self.0);
+            (*LLVMGetDataLayoutStr(self.0) != 0)
+                .then(|| (LLVMPointerSize(layout), LLVMByteOrder(layout)))
+        }
+    }
+
+    /// The module-level assembly.
+    pub(crate) fn assembly(self) -> Vec<u8> {
+        // SAFETY: the text is copied at once.
+        unsafe { shim::borrow(|length| LLVMGetModuleInlineAsm(self.0, length)) }.to_vec()
+    }
+
+    pub(crate) fn set_assembly(self, text: &[u8]) {
+        // SAFETY: LLVM copies the text.
+        unsafe { LLVMSetModuleInlineAsm2(self.0, text.as_ptr().cast(), text.len()) };
+    }
+
+    pub(crate) fn has_flag(self, name: &str) -> bool {
+        // SAFETY: the module is ours to use.
+        !unsafe { LLVMGetModuleFlag(self.0, name.as_ptr().cast(), name.len()) }.is_null()
+    }
+
+    pub(crate) fn set_flag(self, name: &str, value: u32) {
+        // SAFETY: the module is ours to use.
+        unsafe { shim::orc_set_module_flag(self.0, name.into(), value) };
+    }
+
+    pub(crate) fn functions(self) -> impl Iterator<Item = Function<'a>> {
+        self.globals_of(Kind::Function, LLVMGetFirstFunction, LLVMGetNextFunction)
+            .filter_map(Global::as_function)
+    }
+
+    pub(crate) fn globals(self) -> impl Iterator<Item = Global<'a>> {
+        self.globals_of(Kind::Function, LLVMGetFirstFunction, LLVMGetNextFunction)
+            .chain(self.globals_of(Kind::Variable, LLVMGetFirstGlobal, LLVMGetNextGlobal))
+            .chain(self.globals_of(Kind::Alias, LLVMGetFirstGlobalAlias, LLVMGetNextGlobalAlias))
+            .chain(self.globals_of(Kind::Indirect, LLVMGetFirstGlobalIFunc, LLVMGetNextGlobalIFunc))
+    }
+
+    fn globals_of(
+        self,
+        kind: Kind,
+        first: unsafe extern "C" fn(LLVMModuleRef) -> LLVMValueRef,
+        next: unsafe extern "C" fn(LLVMValueRef) -> LLVMValueRef,
+    ) -> impl Iterator<Item = Global<'a>> {
+        // SAFETY: both functions are those of `kind`, and views remove no globals.
+        unsafe { list(first(self.0), next).map(move |raw| Global::new(raw, kind)) }
+    }
+
+    /// Defines `name` as a function that does nothing, or else as a byte.
+    pub(crate) fn add_placeholder(self, name: &[u8], callable: bool, linkage: LLVMLinkage) {
+        let context = self.context();
+        // SAFETY: every value and type is made here, in the module's context.
+        unsafe {
+            let global = if callable {
+                let void = LLVMVoidTypeInContext(context);
+                let function_type = LLVMFunctionType(void, std::ptr::null_mut(), 0, 0);
+                let function = LLVMAddFunction(self.0, c"".as_ptr(), function_type);
+                let builder = LLVMCreateBuilderInContext(context);
+                let block = LLVMAppendBasicBlockInContext(context, function, c"".as_ptr());
+                LLVMPositionBuilderAtEnd(builder, block);
+                LLVMBuildRetVoid(builder);
+                LLVMDisposeBuilder(builder);
+                function
+            } else {
+                let byte = LLVMInt8TypeInContext(context);
+                let variable = LLVMAddGlobal(self.0, byte, c"".as_ptr());
+                LLVMSetInitializer(variable, LLVMConstNull(byte));
+                variable
+            };
+            LLVMSetValueName2(global, name.as_ptr().cast(), name.len());
+            LLVMSetLinkage(global, linkage);
+        }
+    }
+
+    /// Whether the module's flags promise debug information in the format of this LLVM.
+    pub(super) fn declares_current_debug_info(self) -> bool {
+        // SAFETY: the module is ours to use.
+        unsafe { LLVMGetModuleDebugMetadataVersion(self.0) == LLVMDebugMetadataVersion() }
+    }
+
+    pub(crate) fn has_debug_info(self) -> bool {
+        // SAFETY: the module is ours to use.
+        unsafe { LLVMGetNamedMetadataNumOperands(self.0, c"llvm.dbg.cu".as_ptr()) > 0 }
+    }
+
+    pub(super) fn strip_debug_info(self) {
+        // SAFETY: the module is ours to use.
+        unsafe { LLVMStripModuleDebugInfo(self.0) };
+    }
+
+    /// Runs LLVM's verifier. As in LLVM's own tools, faulty debug information is only dropped.
+    pub(crate) fn verify(self) -> Result<(), Error> {
+        let mut broken_debug_info = false;
+        // SAFETY: the module is ours to use, and so is the report.
+        let report =
+            unsafe { shim::take_message(shim::orc_verify(self.0, &mut broken_debug_info)) };
+        if let Some(report) = report {
+            return Err(Error::Invalid { report: excerpt(&report) });
+        }
+        if broken_debug_info {
+            self.strip_debug_info();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn to_text(self) -> String {
+        // SAFETY: the module is ours to use, and so is the text.
+        unsafe { shim::take_message(LLVMPrintModuleToString(self.0)) }.unwrap_or_default()
+    }
+
+    pub(crate) fn to_bitcode(self) -> Vec<u8> {
+        // SAFETY: the module is ours to use, and the buffer is copied before it is freed.
+        unsafe {
+            let buffer = LLVMWriteBitcodeToMemoryBuffer(self.0);
+            let start = LLVMGetBufferStart(buffer).cast::<u8>();
+            let bitcode = std::slice::from_raw_parts(start, LLVMGetBufferSize(buffer)).to_vec();
+            LLVMDisposeMemoryBuffer(buffer);
+            bitcode
+        }
+    }
+}

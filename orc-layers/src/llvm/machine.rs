@@ -1,0 +1,219 @@
+//! Target machines, and the passes that they run.
+
+use std::ffi::{CStr, CString, c_int};
+use std::ptr::{self, NonNull};
+use std::sync::Once;
+
+use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
+use llvm_sys::target::*;
+use llvm_sys::target_machine::*;
+use llvm_sys::transforms::pass_builder::*;
+
+use super::{Ir, shim};
+use crate::error::excerpt;
+use crate::{Error, Level};
+
+/// What LLVM needs to be told about a target.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Spec {
+    pub(crate) triple: String,
+    pub(crate) cpu: String,
+    pub(crate) features: String,
+}
+
+impl Spec {
+    pub(crate) fn detect_host() -> Self {
+        // SAFETY: each function gives away a string.
+        let [triple, cpu, features] = unsafe {
+            [LLVMGetDefaultTargetTriple(), LLVMGetHostCPUName(), LLVMGetHostCPUFeatures()]
+                .map(|text| shim::take_message(text).unwrap_or_default())
+        };
+        Self { triple, cpu, features }
+    }
+}
+
+/// The parts of a triple that code cannot be moved between: architecture and object format.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Platform {
+    architecture: c_int,
+    format: c_int,
+    mach_o: bool,
+}
+
+impl Platform {
+    pub(crate) fn of(triple: &str) -> Self {
+        let (mut architecture, mut format, mut mach_o) = (0, 0, false);
+        shim::orc_classify_triple(triple.into(), &mut architecture, &mut format, &mut mach_o);
+        Self { architecture, format, mach_o }
+    }
+
+    pub(crate) fn is_mach_o(self) -> bool {
+        self.mach_o
+    }
+}
+
+/// A generator of position-independent, small-model code. Use and drop it inside LLVM.
+pub(crate) struct Machine {
+    raw: LLVMTargetMachineRef,
+    /// The passes that compiled the last module, kept for the next.
+    pipeline: Option<Pipeline>,
+}
+
+// SAFETY: a machine belongs to no thread, and its users have it to themselves.
+unsafe impl Send for Machine {}
+
+impl Machine {
+    /// LLVM prints a complaint if the CPU or a feature is unknown.
+    pub(crate) fn new(spec: &Spec, level: Level) -> Result<Self, Error> {
+        let unknown = || Error::UnknownTarget { triple: spec.triple.clone() };
+        let [Ok(triple), Ok(cpu), Ok(features)] =
+            [&spec.triple, &spec.cpu, &spec.features].map(|text| CString::new(text.as_str()))
+        else {
+            return Err(unknown());
+        };
+        let target = find_target(&triple).ok_or_else(unknown)?;
+        let level = match level {
+            Level::O0 => LLVMCodeGenOptLevel::LLVMCodeGenLevelNone,
+            Level::O1 => LLVMCodeGenOptLevel::LLVMCodeGenLevelLess,
+            Level::O2 => LLVMCodeGenOptLevel::LLVMCodeGenLevelDefault,
+            Level::O3 => LLVMCodeGenOptLevel::LLVMCodeGenLevelAggressive,
+        };
+        // SAFETY: the target is registered, and LLVM copies the strings.
+        unsafe {
+            let raw = LLVMCreateTargetMachine(
+                target,
+                triple.as_ptr(),
+                cpu.as_ptr(),
+                features.as_ptr(),
+                level,
+                LLVMRelocMode::LLVMRelocPIC,
+                LLVMCodeModel::LLVMCodeModelSmall,
+            );
+            if raw.is_null() {
+                return Err(unknown());
+            }
+            shim::orc_use_init_array(raw);
+            Ok(Self { raw, pipeline: None })
+        }
+    }
+
+    pub(crate) fn knows_cpu(&self, name: &[u8]) -> bool {
+        // SAFETY: the machine is alive.
+        unsafe { shim::orc_knows_cpu(self.raw, name.into()) }
+    }
+
+    /// Whether `switch` is `+` or `-` and then a feature of this architecture.
+    pub(crate) fn knows_feature(&self, switch: &[u8]) -> bool {
+        // SAFETY: the machine is alive.
+        matches!(switch, [b'+' | b'-', name @ ..] if unsafe { shim::orc_knows_feature(self.raw, name.into()) })
+    }
+
+    /// Whether the machine is as a list of known switches says.
+    pub(crate) fn has_features(&self, switches: &str) -> bool {
+        // SAFETY: the machine is alive.
+        unsafe { shim::orc_has_features(self.raw, switches.into()) }
+    }
+
+    /// Gives `ir` the machine's triple and data layout.
+    pub(crate) fn stamp(&self, ir: Ir<'_>) {
+        // SAFETY: both are ours to use.
+        unsafe { shim::orc_copy_target(self.raw, ir.raw()) };
+    }
+
+    /// Runs a pipeline of IR passes over a valid, stamped module.
+    pub(crate) fn optimize(
+        &mut self,
+        ir: Ir<'_>,
+        pipeline: &CStr,
+        vectorize: bool,
+    ) -> Result<(), Error> {
+        // SAFETY: the module and the machine are ours to use, and what LLVM gives is freed once.
+        unsafe {
+            let options = LLVMCreatePassBuilderOptions();
+            LLVMPassBuilderOptionsSetLoopVectorization(options, vectorize.into());
+            LLVMPassBuilderOptionsSetSLPVectorization(options, vectorize.into());
+            let failure = LLVMRunPasses(ir.raw(), pipeline.as_ptr(), self.raw, options);
+            LLVMDisposePassBuilderOptions(options);
+            if failure.is_null() {
+                return Ok(());
+            }
+            let text = LLVMGetErrorMessage(failure);
+            let message = excerpt(&CStr::from_ptr(text).to_string_lossy());
+            LLVMDisposeErrorMessage(text);
+            Err(Error::Passes { message })
+        }
+    }
+
+    /// Compiles a valid, stamped module with the passes that compiled the last, if there are any.
+    ///
+    /// They watch the module's values, so it must go before another thread gets the machine.
+    pub(crate) fn emit(&mut self, ir: Ir<'_>) -> Result<Vec<u8>, Error> {
+        let pipeline = match &self.pipeline {
+            Some(pipeline) => pipeline,
+            None => {
+                // SAFETY: the pipeline is dropped before the machine.
+                let created = NonNull::new(unsafe { shim::orc_create_pipeline(self.raw) });
+                let created =
+                    created.ok_or_else(|| Error::UnknownTarget { triple: ir.triple() })?;
+                self.pipeline.insert(Pipeline(created))
+            }
+        };
+        // SAFETY: both are ours to use, and the object is copied at once.
+        unsafe {
+            let object = shim::orc_run_pipeline(pipeline.0.as_ptr(), ir.raw());
+            Ok(std::slice::from_raw_parts(object.start.cast::<u8>(), object.length).to_vec())
+        }
+    }
+
+    /// Makes the next module get new passes.
+    pub(crate) fn discard_pipeline(&mut self) {
+        self.pipeline = None;
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        self.discard_pipeline();
+        // SAFETY: nothing borrows the machine any more.
+        unsafe { LLVMDisposeTargetMachine(self.raw) };
+    }
+}
+
+struct Pipeline(NonNull<shim::Pipeline>);
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        // SAFETY: this is its only owner.
+        unsafe { shim::orc_dispose_pipeline(self.0.as_ptr()) };
+    }
+}
+
+/// Registers the host's back end, and all the others only once one of them is wanted.
+fn find_target(triple: &CStr) -> Option<LLVMTargetRef> {
+    static NATIVE: Once = Once::new();
+    static ALL: Once = Once::new();
+    let host = crate::Target::host();
+    let native = Platform::of(host.triple()).architecture;
+    let wanted = Platform::of(&triple.to_string_lossy()).architecture;
+    // SAFETY: registering twice is harmless, and the message is ours.
+    unsafe {
+        NATIVE.call_once(|| {
+            LLVM_InitializeNativeTarget();
+            LLVM_InitializeNativeAsmPrinter();
+            LLVM_InitializeNativeAsmParser();
+        });
+        if wanted != native {
+            ALL.call_once(|| {
+                LLVM_InitializeAllTargetInfos();
+                LLVM_InitializeAllTargets();
+                LLVM_InitializeAllTargetMCs();
+                LLVM_InitializeAllAsmPrinters();
+                LLVM_InitializeAllAsmParsers();
+            });
+        }
+        let (mut target, mut message) = (ptr::null_mut(), ptr::null_mut());
+        let failed = LLVMGetTargetFromTriple(triple.as_ptr(), &mut target, &mut message) != 0;
+        shim::take_message(message);
+        (!failed).then_some(target)
+    }
+}

@@ -1,0 +1,20 @@
+//! Safe wrappers around LLVM. They hold the crate's `unsafe` code, and leave decisions to the rest.
+
+mod context;
+mod enter;
+mod fatal;
+mod function;
+mod global;
+mod ir;
+mod machine;
+mod owned;
+mod shim;
+mod variables;
+
+pub use context::Context;
+pub(crate) use enter::enter;
+pub(crate) use function::{Attribute, Function};
+pub(crate) use global::{Global, Kind};
+pub(crate) use ir::Ir;
+pub(crate) use machine::{Machine, Platform, Spec};
+pub(crate) use owned::{LazyModule, OwnedModule};

@@ -1,0 +1,130 @@
+//! The functions of `shim.cpp`, and the strings that cross between Rust and LLVM.
+//!
+//! A function that returns `*mut c_char` returns null, or a failure for [`take_message`].
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::marker::PhantomData;
+
+use llvm_sys::core::LLVMDisposeMessage;
+use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef, LLVMValueRef};
+use llvm_sys::target_machine::LLVMTargetMachineRef;
+
+/// Borrowed bytes.
+#[repr(C)]
+pub(super) struct Slice<'a> {
+    pub(super) start: *const c_char,
+    pub(super) length: usize,
+    bytes: PhantomData<&'a [u8]>,
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Slice<'a> {
+    fn from(bytes: &'a T) -> Self {
+        let bytes = bytes.as_ref();
+        Self { start: bytes.as_ptr().cast(), length: bytes.len(), bytes: PhantomData }
+    }
+}
+
+/// A code generator's passes, with the buffer that they write to.
+pub(super) enum Pipeline {}
+
+pub(super) type FatalHandler = unsafe extern "C" fn(*mut c_void, *const c_char, bool);
+
+unsafe extern "C" {
+    /// Replaces the handler of fatal errors. Unlike the C API's, it takes any C++ handler.
+    pub(super) fn orc_set_fatal_handler(handler: Option<FatalHandler>, data: *mut c_void);
+    /// Replaces the handler of failed allocations.
+    pub(super) fn orc_set_allocation_handler(handler: Option<FatalHandler>, data: *mut c_void);
+    /// The head of this thread's list of notes for crash reports, which is linked through its stack.
+    pub(super) safe fn orc_save_crash_notes() -> *const c_void;
+    pub(super) fn orc_restore_crash_notes(notes: *const c_void);
+
+    /// Parses without verifying. Text with no data layout is read with that of its triple.
+    pub(super) fn orc_parse_text(
+        into: LLVMModuleRef,
+        text: Slice,
+        default_triple: Slice,
+        line: &mut c_int,
+        column: &mut c_int,
+    ) -> *mut c_char;
+    /// Reads all but metadata and bodies. The module borrows `bytes` until loading is finished.
+    pub(super) fn orc_open_bitcode(
+        context: LLVMContextRef,
+        bytes: Slice,
+        opened: &mut LLVMModuleRef,
+    ) -> *mut c_char;
+    pub(super) fn orc_load_bodies(module: LLVMModuleRef) -> *mut c_char;
+    pub(super) fn orc_finish_loading(module: LLVMModuleRef) -> *mut c_char;
+    /// Faults in debug information only set the flag.
+    pub(super) fn orc_verify(module: LLVMModuleRef, broken_debug_info: &mut bool) -> *mut c_char;
+
+    /// Adds the flag, or replaces its value.
+    pub(super) fn orc_set_module_flag(module: LLVMModuleRef, name: Slice, value: u32);
+    pub(super) fn orc_set_dso_local(global: LLVMValueRef, local: bool);
+    /// Makes a thread-local general-dynamic. The C API cannot do so to an alias.
+    pub(super) fn orc_relax_thread_local_model(global: LLVMValueRef);
+    /// The function or variable at the end of a chain of aliases, or null.
+    pub(super) fn orc_base_object(global: LLVMValueRef) -> LLVMValueRef;
+
+    /// Gives LLVM's numbers for the architecture, zero if it is unknown, and the object format.
+    pub(super) safe fn orc_classify_triple(
+        triple: Slice,
+        architecture: &mut c_int,
+        format: &mut c_int,
+        mach_o: &mut bool,
+    );
+    pub(super) fn orc_knows_cpu(machine: LLVMTargetMachineRef, name: Slice) -> bool;
+    pub(super) fn orc_knows_feature(machine: LLVMTargetMachineRef, name: Slice) -> bool;
+    /// Whether each of a list such as `+avx,-fma` is already so.
+    pub(super) fn orc_has_features(machine: LLVMTargetMachineRef, features: Slice) -> bool;
+    pub(super) fn orc_use_init_array(machine: LLVMTargetMachineRef);
+    /// Sets the module's triple and data layout, without going through their text.
+    pub(super) fn orc_copy_target(machine: LLVMTargetMachineRef, module: LLVMModuleRef);
+
+    /// Null if the target cannot write objects. The pipeline borrows the machine.
+    pub(super) fn orc_create_pipeline(machine: LLVMTargetMachineRef) -> *mut Pipeline;
+    /// The object, which lasts until the pipeline is next used.
+    pub(super) fn orc_run_pipeline<'a>(pipeline: *mut Pipeline, module: LLVMModuleRef)
+    -> Slice<'a>;
+    pub(super) fn orc_dispose_pipeline(pipeline: *mut Pipeline);
+}
+
+/// Copies and frees a string that LLVM allocated.
+///
+/// # Safety
+///
+/// `message` is null, or is the caller's to pass to `LLVMDisposeMessage`.
+pub(super) unsafe fn take_message(message: *mut c_char) -> Option<String> {
+    // SAFETY: the caller owns the string, which ends in a zero.
+    (!message.is_null()).then(|| unsafe {
+        let text = CStr::from_ptr(message).to_string_lossy().into_owned();
+        LLVMDisposeMessage(message);
+        text
+    })
+}
+
+/// Borrows the bytes whose start `get` returns and whose length it stores.
+///
+/// # Safety
+///
+/// They stay as they are for `'a`.
+pub(super) unsafe fn borrow<'a, N: Default + TryInto<usize>>(
+    get: impl FnOnce(&mut N) -> *const c_char,
+) -> &'a [u8] {
+    let mut length = N::default();
+    let start = get(&mut length);
+    match length.try_into() {
+        // SAFETY: the caller vouches for the bytes. Only an empty string may start at null.
+        Ok(length @ 1..) => unsafe { std::slice::from_raw_parts(start.cast(), length) },
+        _ => &[],
+    }
+}
+
+/// Borrows a string that ends in a zero. Null is the empty string.
+///
+/// # Safety
+///
+/// It stays as it is for `'a`.
+pub(super) unsafe fn borrow_c_string<'a>(start: *const c_char) -> &'a [u8] {
+    // SAFETY: the caller vouches for the string.
+    if start.is_null() { &[] } else { unsafe { CStr::from_ptr(start) }.to_bytes() }
+}

@@ -1,0 +1,262 @@
+//! Modules: live IR, or bitcode that has yet to be parsed.
+
+use std::fmt;
+
+use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
+use orc_core::{Bytes, Interface, Name, Result};
+
+use crate::bitcode::{Bitcode, is_bitcode};
+use crate::llvm::OwnedModule;
+use crate::summary::Summary;
+use crate::{Context, Error, prepare};
+
+/// What errors call a module that was given no name.
+const UNNAMED: &str = "<module>";
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// A module of LLVM IR, which can move between threads.
+///
+/// Bitcode stays as it is, sharing its bytes, until something needs the IR. Every module is
+/// verified before a pass or the code generator sees it.
+pub struct Module {
+    name: Name,
+    body: Body,
+    /// Whether the IR is known to be valid as it stands.
+    verified: bool,
+    /// Whether the user vouches for it, whatever is done to it.
+    trusted: bool,
+}
+
+enum Body {
+    Live(OwnedModule),
+    Bitcode(Bitcode),
+}
+
+impl Module {
+    /// Parses IR text into a context of its own.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Syntax`] if it is not IR.
+    pub fn parse(text: impl AsRef<str>) -> Result<Self> {
+        Self::from_text(UNNAMED.into(), text.as_ref().as_bytes())
+    }
+
+    /// Takes the contents of a file, which errors call `name`: bitcode, or else IR text.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Syntax`] if it is neither. Damage to bitcode is found when it is read.
+    pub fn from_bytes(name: impl Into<Name>, bytes: impl Into<Bytes>) -> Result<Self> {
+        let (name, bytes) = (name.into(), bytes.into());
+        if is_bitcode(&bytes) {
+            Ok(Self::new(name, Body::Bitcode(Bitcode::new(bytes))))
+        } else {
+            Self::from_text(name, &bytes)
+        }
+    }
+
+    /// Takes over a module. Errors call it by its identifier.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a module in `context` with all of its bodies loaded, and the caller gives it up.
+    pub unsafe fn from_raw(context: &Context, raw: LLVMModuleRef) -> Self {
+        // SAFETY: the caller makes the same promise.
+        let module = unsafe { OwnedModule::from_raw(context.clone(), raw) };
+        // If the context has been abandoned, the module's first use will say so.
+        let name = module.enter(|ir| Ok(ir.identifier())).ok();
+        let name = name.filter(|name| !name.as_bytes().is_empty());
+        Self::new(name.unwrap_or_else(|| UNNAMED.into()), Body::Live(module))
+    }
+
+    /// Takes over the module that `build` makes while `context` is locked.
+    ///
+    /// # Safety
+    ///
+    /// What `build` returns must do for [`from_raw`](Self::from_raw).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Context::with_raw`].
+    pub unsafe fn build(
+        context: &Context,
+        build: impl FnOnce(LLVMContextRef) -> LLVMModuleRef,
+    ) -> Result<Self> {
+        // SAFETY: the caller vouches for the result of `build`.
+        context.with_raw(|raw| unsafe { Self::from_raw(context, build(raw)) })
+    }
+
+    fn new(name: Name, body: Body) -> Self {
+        Self { name, body, verified: false, trusted: false }
+    }
+
+    fn from_text(name: Name, text: &[u8]) -> Result<Self> {
+        let _span = tracing::info_span!("parse", module = %name).entered();
+        match OwnedModule::parse(text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)) {
+            Ok(module) => Ok(Self::new(name, Body::Live(module))),
+            Err(error) => Err(error.blame(name)),
+        }
+    }
+
+    /// Changes what errors call the module.
+    #[must_use]
+    pub fn with_name(self, name: impl Into<Name>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Turns verification off for this module.
+    ///
+    /// # Safety
+    ///
+    /// The IR is valid, and stays so through every transform. LLVM may do anything otherwise.
+    #[must_use]
+    pub unsafe fn assume_valid(self) -> Self {
+        Self { trusted: true, ..self }
+    }
+
+    /// What errors call the module.
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// The context that the IR is in, unless it is still bitcode.
+    pub fn context(&self) -> Option<&Context> {
+        match &self.body {
+            Body::Live(module) => Some(module.context()),
+            Body::Bitcode(_) => None,
+        }
+    }
+
+    /// The global symbols that the module's object will define, as a linker will see them.
+    ///
+    /// No function body is read. Symbols that only assembly inside a function defines are not seen.
+    ///
+    /// # Errors
+    ///
+    /// If the bitcode cannot be read, or the module-level assembly cannot be assembled.
+    pub fn interface(&self) -> Result<Interface> {
+        self.summarize(|summary| summary.interface(&self.name))
+    }
+
+    /// The symbols that the module declares, other than weakly, and does not define.
+    ///
+    /// Routines that the code generator calls of its own accord, such as `memcpy`, are not listed.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`interface`](Self::interface).
+    pub fn needs(&self) -> Result<Vec<Name>> {
+        self.summarize(|summary| summary.needs().to_vec())
+    }
+
+    fn summarize<R>(&self, read: impl FnOnce(&Summary) -> R) -> Result<R> {
+        let result = match &self.body {
+            Body::Live(module) => module.enter(Summary::of).map(|summary| read(&summary)),
+            Body::Bitcode(bitcode) => bitcode.summary(&self.name).map(read),
+        };
+        result.map_err(|error| error.blame(&self.name))
+    }
+
+    /// Parses the module if it is bitcode, and checks it unless that has been done.
+    ///
+    /// Definitions that passes could drop, `linkonce` ones, become `weak`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Bitcode`] or [`Error::Invalid`].
+    pub fn verify(&mut self) -> Result<()> {
+        self.ready().map(drop)
+    }
+
+    /// Locks the module's context and calls `work` with its handle, parsing it first if need be.
+    ///
+    /// `work` may change the module, which is then verified again, but must not dispose of it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Bitcode`], or those of [`Context::with_raw`].
+    pub fn with_raw<R>(&mut self, work: impl FnOnce(LLVMModuleRef) -> R) -> Result<R> {
+        self.verified = false;
+        let result = self
+            .body
+            .live(&self.name)
+            .and_then(|(module, _)| module.enter(|ir| Ok(work(ir.raw()))));
+        result.map_err(|error| error.blame(&self.name))
+    }
+
+    /// The IR as text.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Bitcode`] or [`Error::ContextAbandoned`].
+    pub fn to_text(&mut self) -> Result<String> {
+        let text =
+            self.body.live(&self.name).and_then(|(module, _)| module.enter(|ir| Ok(ir.to_text())));
+        text.map_err(|error| error.blame(&self.name))
+    }
+
+    /// The IR as bitcode. If it is still bitcode, these are the same bytes, shared.
+    ///
+    /// # Errors
+    ///
+    /// Live IR is verified first, since only valid IR can be written.
+    pub fn to_bitcode(&mut self) -> Result<Bytes> {
+        if let Body::Bitcode(bitcode) = &self.body {
+            return Ok(bitcode.bytes().clone());
+        }
+        let bitcode = self.ready()?.enter(|ir| Ok(ir.to_bitcode().into()));
+        bitcode.map_err(|error| error.blame(&self.name))
+    }
+
+    /// The IR, fit for passes to see.
+    pub(crate) fn ready(&mut self) -> Result<&OwnedModule> {
+        let blame = |error: Error| error.blame(&self.name);
+        let (module, verified_by_reader) = self.body.live(&self.name).map_err(blame)?;
+        if !self.verified {
+            let _span = tracing::info_span!("verify", module = %self.name).entered();
+            let checked = module.enter(|ir| {
+                if !self.trusted && !verified_by_reader {
+                    ir.verify()?;
+                }
+                prepare::pin_symbols(ir);
+                Ok(())
+            });
+            checked.map_err(blame)?;
+            self.verified = true;
+        }
+        Ok(module)
+    }
+
+    pub(crate) fn into_ready(mut self) -> Result<OwnedModule> {
+        self.verify()?;
+        match self.body {
+            Body::Live(module) => Ok(module),
+            Body::Bitcode(_) => unreachable!("verifying parses bitcode"),
+        }
+    }
+}
+
+impl Body {
+    /// The IR, and whether it was parsed and verified just now.
+    fn live(&mut self, name: &Name) -> Result<(&OwnedModule, bool), Error> {
+        let mut verified = false;
+        if let Self::Bitcode(bitcode) = self {
+            let module;
+            (module, verified) = bitcode.parse(name)?;
+            *self = Self::Live(module);
+        }
+        match self {
+            Self::Live(module) => Ok((module, verified)),
+            Self::Bitcode(_) => unreachable!("it was parsed above"),
+        }
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = if self.context().is_some() { "live" } else { "bitcode" };
+        write!(f, "Module({:?}, {state})", self.name)
+    }
+}

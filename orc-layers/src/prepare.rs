@@ -1,0 +1,106 @@
+//! Making any module fit for a JIT, whatever flags it was compiled with.
+//!
+//! A static linker puts a program's pieces within two gigabytes of each other and knows all of its
+//! thread-local variables at once. A JIT can promise neither, so the IR's assumptions are dropped.
+
+use std::sync::LazyLock;
+
+use llvm_sys::LLVMLinkage::*;
+
+use crate::llvm::{Attribute, Ir, Kind, Machine, Platform};
+use crate::{Error, Target};
+
+/// Makes the object's global symbols those of the module's interface, whatever passes do.
+pub(crate) fn pin_symbols(ir: Ir<'_>) {
+    for global in ir.globals().filter(|global| global.is_emitted()) {
+        match global.linkage() {
+            // Nothing can ask for it, and the name that LLVM would invent clashes between modules.
+            _ if global.name().is_empty() && !global.is_local() => {
+                global.set_linkage(LLVMPrivateLinkage)
+            }
+            // These may be dropped when unused, but other modules rely on them by now.
+            LLVMLinkOnceAnyLinkage => global.set_linkage(LLVMWeakAnyLinkage),
+            LLVMLinkOnceODRLinkage => global.set_linkage(LLVMWeakODRLinkage),
+            _ => {}
+        }
+    }
+}
+
+/// Moves the module to `target`, which `machine` was made for, if it can run there.
+pub(crate) fn retarget(ir: Ir<'_>, target: &Target, machine: &Machine) -> Result<(), Error> {
+    let triple = ir.triple();
+    // LLVM would compile it without a word, keeping the other platform's calling convention.
+    if !triple.is_empty()
+        && triple != target.triple()
+        && Platform::of(&triple) != Platform::of(target.triple())
+    {
+        return Err(Error::WrongTarget { module: triple, target: target.triple().into() });
+    }
+    let (layout, pointers) = (ir.layout(), ir.pointer_format());
+    machine.stamp(ir);
+    if pointers.is_some() && pointers != ir.pointer_format() {
+        return Err(Error::WrongTarget { module: layout, target: ir.layout() });
+    }
+    check_cpus(ir, machine)
+}
+
+/// Deals with the CPUs and features that LLVM does not know, before it prints a complaint.
+fn check_cpus(ir: Ir<'_>, machine: &Machine) -> Result<(), Error> {
+    // Most functions of a module have the same attributes.
+    let mut known: [&[u8]; 3] = [&[]; 3];
+    for function in ir.functions() {
+        let found =
+            ["target-cpu", "tune-cpu", "target-features"].map(|key| function.text_attribute(key));
+        if found == known {
+            continue;
+        }
+        let [cpu, tuning, features] = found;
+        if let Some(name) =
+            [cpu, tuning].iter().find(|name| !name.is_empty() && !machine.knows_cpu(name))
+        {
+            return Err(Error::UnknownCpu { name: name.escape_ascii().to_string() });
+        }
+        // Older compilers name features that have since been removed, and LLVM would ignore them.
+        let switches = features.split(|&byte| byte == b',');
+        let kept: Vec<_> = switches.filter(|switch| machine.knows_feature(switch)).collect();
+        let kept = kept.join(&b',');
+        if kept == features {
+            known = found;
+        } else {
+            function.set_text_attribute("target-features", &kept);
+        }
+    }
+    Ok(())
+}
+
+/// Makes the code work at any address and at any distance from what it uses.
+///
+/// This comes last: the verifier would object to a hidden symbol that is not `dso_local`, though
+/// the code generator does just what that asks.
+pub(crate) fn make_position_independent(ir: Ir<'_>) {
+    const BIG_PIC: u32 = 2;
+    ir.set_flag("PIC Level", BIG_PIC);
+    for assumption in ["PIE Level", "direct-access-external-data"] {
+        if ir.has_flag(assumption) {
+            ir.set_flag(assumption, 0);
+        }
+    }
+    for global in ir.globals() {
+        global.relax_thread_local_model();
+        if !global.is_local() {
+            // A strong definition never gives way, so only that is sure to be near.
+            let strong = global.is_emitted() && global.linkage() == LLVMExternalLinkage;
+            global.set_dso_local(strong && global.kind() != Kind::Indirect);
+        }
+    }
+}
+
+/// Lets backtraces through functions that cannot throw, which LLVM otherwise gives no unwind table.
+pub(crate) fn add_unwind_tables(ir: Ir<'_>) {
+    static UNWIND_TABLE: LazyLock<Attribute> = LazyLock::new(|| Attribute::named("uwtable"));
+    /// Right at every instruction, as a profiler needs.
+    const ASYNCHRONOUS: u64 = 2;
+    for function in ir.functions().filter(|function| function.has_body()) {
+        function.default_attribute(*UNWIND_TABLE, ASYNCHRONOUS);
+    }
+}

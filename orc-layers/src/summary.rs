@@ -1,0 +1,178 @@
+//! What a module's object will define and need, worked out without compiling it.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use llvm_sys::LLVMLinkage::*;
+use orc_core::{Declaration, Flags, Interface, Name, Set, Signature, ValueType};
+use smallvec::SmallVec;
+
+use crate::llvm::{Attribute, Function, Global, Ir, Kind, Platform};
+use crate::{Error, assembly};
+
+/// Sections whose contents run at start or end. A priority may follow the name, after a dot.
+const INITIALIZER_SECTIONS: [&str; 9] = [
+    ".preinit_array",
+    ".init_array",
+    ".fini_array",
+    ".ctors",
+    ".dtors",
+    ".init",
+    ".fini",
+    "__DATA,__mod_init_func",
+    "__DATA,__mod_term_func",
+];
+
+#[derive(Default)]
+pub(crate) struct Summary {
+    symbols: SmallVec<[Declaration; 1]>,
+    sets: Vec<Set>,
+    needs: Vec<Name>,
+}
+
+impl Summary {
+    pub(crate) fn of(ir: Ir<'_>) -> Result<Self, Error> {
+        let mangler = Mangler::of(ir);
+        let mut summary = Self::default();
+        ir.globals().for_each(|global| summary.add_global(global, mangler));
+        if let Some(object) = assembly::assemble(ir)? {
+            summary.add_assembly(&object)?;
+        }
+        Ok(summary)
+    }
+
+    pub(crate) fn interface(&self, origin: &Name) -> Interface {
+        let mut interface = Interface::new(origin);
+        self.symbols.iter().for_each(|symbol| interface.declare(symbol.clone()));
+        self.sets.iter().for_each(|set| interface.join(set.clone()));
+        interface
+    }
+
+    pub(crate) fn needs(&self) -> &[Name] {
+        &self.needs
+    }
+
+    fn add_global(&mut self, global: Global<'_>, mangler: Mangler) {
+        let name = global.name();
+        if global.is_reserved() {
+            if matches!(name, b"llvm.global_ctors" | b"llvm.global_dtors") && global.size() > 0 {
+                self.sets.push(Set::Initializers);
+            }
+        } else if global.is_emitted() {
+            self.add_section(global.section(), global.kind() == Kind::Function);
+            if !global.is_local() && !name.is_empty() {
+                self.symbols.push(declare(global, mangler.mangle(name)));
+            }
+        } else if global.linkage() != LLVMExternalWeakLinkage && !name.is_empty() {
+            self.needs.push(mangler.mangle(name));
+        }
+    }
+
+    fn add_section(&mut self, name: &[u8], executable: bool) {
+        let runs = |section: &&str| {
+            matches!(name.strip_prefix(section.as_bytes()), Some([] | [b'.' | b',', ..]))
+        };
+        let set = if INITIALIZER_SECTIONS.iter().any(runs) {
+            Set::Initializers
+        } else if !executable && is_c_identifier(name) {
+            Set::Named(Name::new(name))
+        } else {
+            return;
+        };
+        if self.sets.last() != Some(&set) {
+            self.sets.push(set);
+        }
+    }
+
+    fn add_assembly(&mut self, object: &[u8]) -> Result<(), Error> {
+        let contents = assembly::Contents::read(object)?;
+        contents.sections.iter().for_each(|&(name, executable)| self.add_section(name, executable));
+        let mut defined: HashSet<_> =
+            self.symbols.iter().map(|symbol| symbol.name.clone()).collect();
+        self.symbols.extend(
+            contents.symbols.into_iter().filter(|symbol| defined.insert(symbol.name.clone())),
+        );
+        self.needs.extend(contents.needs);
+        self.needs.retain(|name| defined.insert(name.clone()));
+        Ok(())
+    }
+}
+
+/// Linkers mark the bounds of such sections with `__start_` and `__stop_` symbols.
+fn is_c_identifier(name: &[u8]) -> bool {
+    name.first().is_some_and(|first| !first.is_ascii_digit())
+        && name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+fn declare(global: Global<'_>, name: Name) -> Declaration {
+    let mut flags = match global.linkage() {
+        LLVMCommonLinkage => Flags::COMMON,
+        LLVMLinkOnceAnyLinkage
+        | LLVMLinkOnceODRLinkage
+        | LLVMWeakAnyLinkage
+        | LLVMWeakODRLinkage => Flags::WEAK,
+        _ => Flags::empty(),
+    };
+    flags.set(Flags::EXPORTED, !global.is_hidden());
+    flags.set(Flags::CALLABLE, global.is_callable());
+    let mut declaration = Declaration::new(name, flags);
+    if flags.contains(Flags::COMMON) {
+        declaration.size = global.size();
+    }
+    declaration.signature = global.as_function().and_then(signature);
+    declaration
+}
+
+/// The function's signature, if it can only have come from the same signature in C.
+///
+/// Front ends lower a structure to vectors, odd integers, aggregates or marked pointers. A caller
+/// who names the structure is right, and must not be refused for it.
+fn signature(function: Function<'_>) -> Option<Signature> {
+    static LOWERED: LazyLock<[Attribute; 9]> = LazyLock::new(|| {
+        [
+            "sret",
+            "byval",
+            "byref",
+            "inalloca",
+            "inreg",
+            "nest",
+            "swiftself",
+            "swiftasync",
+            "swifterror",
+        ]
+        .map(Attribute::named)
+    });
+    let is_plain = |value| match value {
+        ValueType::Integer(bits) => matches!(bits, 1 | 8 | 16 | 32 | 64 | 128),
+        other => other != ValueType::Other,
+    };
+    let faithful = function.has_c_convention()
+        && function.parameters().chain([function.result()]).all(is_plain)
+        && !LOWERED.iter().any(|&attribute| function.any_parameter_has(attribute));
+    faithful
+        .then(|| Signature::new(function.parameters(), function.result(), function.is_variadic()))
+}
+
+/// Turns names in IR into names in objects.
+#[derive(Clone, Copy)]
+struct Mangler {
+    underscore: bool,
+}
+
+impl Mangler {
+    fn of(ir: Ir<'_>) -> Self {
+        let underscore = match ir.triple().as_str() {
+            "" => cfg!(target_vendor = "apple"),
+            triple => Platform::of(triple).is_mach_o(),
+        };
+        Self { underscore }
+    }
+
+    fn mangle(self, name: &[u8]) -> Name {
+        match name {
+            [1, verbatim @ ..] => Name::new(verbatim),
+            _ if self.underscore => Name::new([b"_", name].concat()),
+            _ => Name::new(name),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! What to generate code for, and how hard to try.
+
+use std::sync::{Arc, OnceLock};
+
+use orc_core::{Result, fork};
+
+use crate::Error;
+use crate::llvm::{self, Machine, OwnedModule, Spec};
+
+/// What errors about a target name as their origin.
+const ORIGIN: &str = "target";
+
+/// How much time to spend on making code fast.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Level {
+    /// As little as possible.
+    O0,
+    /// Only on cheap optimisations.
+    O1,
+    /// On all that usually pay.
+    #[default]
+    O2,
+    /// Also on those that make code larger.
+    O3,
+}
+
+impl Level {
+    /// The level that `-O` and `number` would choose, if there is one.
+    pub fn from_number(number: u8) -> Option<Self> {
+        [Self::O0, Self::O1, Self::O2, Self::O3].get(usize::from(number)).copied()
+    }
+}
+
+/// A triple, a CPU and its features. The default is the host.
+///
+/// A function with its own `target-cpu` or `target-features` attribute keeps it.
+#[derive(Clone, Debug, Default)]
+pub struct Target(Option<Arc<Spec>>);
+
+impl Target {
+    /// This machine. It is examined when first needed, once for the process.
+    pub const fn host() -> Self {
+        Self(None)
+    }
+
+    /// The baseline CPU of `triple`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnknownTarget`] if LLVM has no back end for it.
+    pub fn new(triple: &str) -> Result<Self> {
+        let target = Self::baseline(triple);
+        target.check(|_| Ok(()))?;
+        Ok(target)
+    }
+
+    pub(crate) fn baseline(triple: &str) -> Self {
+        Self::from_spec(Spec { triple: triple.into(), cpu: String::new(), features: String::new() })
+    }
+
+    /// The same triple with another CPU, which brings its own features.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnknownCpu`] if the architecture has no CPU of that name.
+    pub fn with_cpu(&self, name: &str) -> Result<Self> {
+        self.check(|machine| {
+            machine
+                .knows_cpu(name.as_bytes())
+                .then_some(())
+                .ok_or(Error::UnknownCpu { name: name.into() })
+        })?;
+        Ok(Self::from_spec(Spec {
+            cpu: name.into(),
+            features: String::new(),
+            ..self.spec().clone()
+        }))
+    }
+
+    /// The same CPU with features turned on or off by a list such as `+avx2,-fma`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnknownFeature`] for the first item that LLVM does not know.
+    pub fn with_features(&self, list: &str) -> Result<Self> {
+        self.check(|machine| {
+            match switches(list).find(|switch| !machine.knows_feature(switch.as_bytes())) {
+                Some(switch) => Err(Error::UnknownFeature { switch: switch.into() }),
+                None => Ok(()),
+            }
+        })?;
+        let features =
+            switches(self.features()).chain(switches(list)).collect::<Vec<_>>().join(",");
+        Ok(Self::from_spec(Spec { features, ..self.spec().clone() }))
+    }
+
+    /// The triple, such as `x86_64-pc-linux-gnu`.
+    pub fn triple(&self) -> &str {
+        &self.spec().triple
+    }
+
+    /// The CPU's name, which is empty for the baseline.
+    pub fn cpu(&self) -> &str {
+        &self.spec().cpu
+    }
+
+    /// The features that are turned on or off, over and above those of the CPU.
+    pub fn features(&self) -> &str {
+        &self.spec().features
+    }
+
+    /// The data layout that modules are compiled with.
+    ///
+    /// # Errors
+    ///
+    /// Only if LLVM itself cannot be run.
+    pub fn data_layout(&self) -> Result<String> {
+        self.check(|machine| {
+            OwnedModule::empty()?.consume(|ir| {
+                machine.stamp(ir);
+                Ok(ir.layout())
+            })
+        })
+    }
+
+    fn from_spec(spec: Spec) -> Self {
+        Self(Some(Arc::new(spec)))
+    }
+
+    pub(crate) fn spec(&self) -> &Spec {
+        static HOST: OnceLock<Spec> = OnceLock::new();
+        let known = self.0.as_deref().or(HOST.get());
+        known.unwrap_or_else(|| fork::uninterrupted(|| HOST.get_or_init(Spec::detect_host)))
+    }
+
+    fn check<R>(&self, ask: impl FnOnce(&Machine) -> Result<R, Error>) -> Result<R> {
+        let answer = llvm::enter(|| ask(&Machine::new(self.spec(), Level::O0)?));
+        answer.flatten().map_err(|error| error.blame(ORIGIN))
+    }
+}
+
+impl PartialEq for Target {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.spec(), other.spec()) || self.spec() == other.spec()
+    }
+}
+
+impl Eq for Target {}
+
+fn switches(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').filter(|switch| !switch.is_empty())
+}

@@ -1,0 +1,9 @@
+//! The crate's behaviour, seen through its public API and judged by LLVM's and the system's tools.
+
+mod compile;
+mod failures;
+mod interface;
+mod modules;
+mod process;
+mod stack;
+mod support;

@@ -1,0 +1,1 @@
+//! The layers, stacked over a linker in a session.
