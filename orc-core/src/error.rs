@@ -6,6 +6,9 @@ use crate::Name;
 /// The result of an operation on a session.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Any error at all, as units and generators report it.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why an operation failed.
 ///
 /// When a unit fails, everything that depends on it fails with the same value, so an error is
@@ -115,10 +118,7 @@ fn missing(names: &[Name], needed_by: &Option<Name>, f: &mut fmt::Formatter<'_>)
 
 impl Error {
     /// Blames `origin` for `cause`, unless `cause` is an [`Error`] and so names a culprit already.
-    pub fn failed(
-        origin: impl Into<Name>,
-        cause: impl Into<Box<dyn std::error::Error + Send + Sync>>,
-    ) -> Self {
+    pub fn failed(origin: impl Into<Name>, cause: impl Into<BoxError>) -> Self {
         match cause.into().downcast::<Self>() {
             Ok(error) => *error,
             Err(cause) => Self::Failed { origin: origin.into(), cause: cause.into() },

@@ -50,8 +50,10 @@ pub trait Executor: Memory {
     /// # Safety
     ///
     /// `table` must describe memory that is written, and outlives the registration.
-    unsafe fn register_unwind(&self, table: &UnwindTable<'_>)
-    -> Result<Registration, ExecutorError>;
+    unsafe fn register_unwind(
+        &self,
+        table: &UnwindTable<'_>,
+    ) -> Result<Registration, ExecutorError>;
 
     /// Collects the exit handlers of one object: those that are registered with `handle` as their
     /// `__dso_handle`. They run when the process exits or the scope is dropped, whichever is first.
@@ -62,8 +64,10 @@ pub trait Executor: Memory {
     unsafe fn exit_scope(&self, handle: Address) -> Result<Box<dyn ExitScope>, ExecutorError>;
 
     /// Makes a block of thread-local variables, of which every thread gets its own copy.
-    fn create_thread_locals(&self, extent: Extent)
-    -> Result<Box<dyn ThreadLocalBlock>, ExecutorError>;
+    fn create_thread_locals(
+        &self,
+        extent: Extent,
+    ) -> Result<Box<dyn ThreadLocalBlock>, ExecutorError>;
 
     /// The two words that the `__tls_get_addr` of [`process`](Self::process) takes a pointer to.
     fn thread_local_index(&self, variable: ThreadLocal) -> Result<[u64; 2], ExecutorError>;

@@ -1,31 +1,48 @@
-//! Symbol tables and materialization for JIT compilers.
+#![doc = include_str!("../README.md")]
 
 mod address;
+mod address_cache;
+mod alias;
 mod code;
+mod dispatch;
+mod dylib;
 mod error;
 mod executor;
 pub mod fork;
+mod generator;
 mod layer;
+mod lookup;
 mod memory;
 mod name;
+mod responsibility;
+mod session;
 mod signature;
+mod startup;
+mod state;
+mod symbol;
+mod sync;
+mod tracker;
 mod unit;
 mod value;
 
 pub use address::Address;
+pub use alias::{Alias, ReexportGenerator};
 pub use bytes::Bytes;
 pub use code::{Code, Resource, WeakCode};
-pub use error::{Error, Result};
+pub use dispatch::{Dispatcher, InPlace, Task, ThreadPool, Urgency, Work};
+pub use dylib::{Dylib, Scope};
+pub use error::{BoxError, Error, Result};
 pub use executor::*;
+pub use generator::{Generation, Generator, GeneratorId, LibraryGenerator};
 pub use layer::{Layer, LayerUnit, Linker, Object};
+pub use lookup::{Lookup, PendingLookup};
 pub use memory::*;
 pub use name::Name;
+pub use responsibility::{Resolved, Responsibility, Unresolved};
+pub use session::Session;
 pub use signature::{Signature, ValueType};
+pub use startup::StartOrder;
+pub use symbol::{Symbol, SymbolState};
+pub use tracker::{ResourceManager, Tracker, TrackerId};
 pub use unit::{Cost, Declaration, Interface, Set, Unit};
 pub use value::{Absolute, Flags, ThreadLocal, Value};
-
-mod startup {
-    pub(crate) struct Startup;
-}
-/// Being written.
-pub struct Responsibility;

@@ -1,0 +1,306 @@
+//! Running a session's jobs: in place, through its dispatcher, or on a spare thread.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem::take;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::task::Waker;
+
+use smallvec::SmallVec;
+
+use super::frame::{self, Role};
+use super::{Dispatcher, Task, Urgency, Work};
+use crate::session::Shared;
+use crate::state::{Actor, Map};
+use crate::sync::{Lock, Parker, thread, uninterrupted};
+use crate::{Cost, Error, Name, fork};
+
+/// The stack of the threads that we start: what a main thread usually has.
+pub(super) const STACK_SIZE: usize = 8 << 20;
+
+pub(crate) struct Job {
+    pub(crate) actor: Actor,
+    pub(crate) cost: Cost,
+    pub(crate) urgency: Urgency,
+    pub(crate) run: Run,
+}
+
+type Run = Box<dyn FnOnce(&Arc<Shared>) + Send>;
+
+pub(crate) type Jobs = SmallVec<[Job; 1]>;
+
+/// What the thread that caused some jobs does next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Caller {
+    Busy,
+    AboutToWait,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Ticket {
+    speculative: bool,
+    number: u64,
+}
+
+pub(crate) struct Scheduler {
+    dispatcher: Arc<dyn Dispatcher>,
+    board: Lock<Board>,
+}
+
+/// The jobs that are in no thread's own queue.
+#[derive(Default)]
+struct Board {
+    /// Those that the dispatcher holds a task for, most urgent first.
+    posted: BTreeMap<Ticket, Job>,
+    speculative: Map<Actor, Ticket>,
+    /// Those that a thread left behind when it blocked.
+    stranded: VecDeque<Job>,
+    tickets_issued: u64,
+    /// Threads that are running a job from this board.
+    running: usize,
+    /// Threads blocked inside a job or an initializer. The dispatcher may have no others.
+    stalled: usize,
+    /// Spare threads that are not themselves blocked.
+    spares: usize,
+    awaiting_rest: Vec<Waker>,
+    /// The [`fork::generation`] in which the counts above are true.
+    generation: u64,
+}
+
+impl Board {
+    fn has_work_for_spare(&self) -> bool {
+        !self.stranded.is_empty() || (self.stalled > 0 && !self.posted.is_empty())
+    }
+
+    fn take(&mut self, ticket: Ticket) -> Option<Job> {
+        let job = self.posted.remove(&ticket)?;
+        if ticket.speculative {
+            self.speculative.remove(&job.actor);
+        }
+        Some(job)
+    }
+
+    fn take_for_spare(&mut self) -> Option<Job> {
+        self.has_work_for_spare().then_some(())?;
+        self.stranded.pop_front().or_else(|| self.take(*self.posted.first_key_value()?.0))
+    }
+
+    fn take_all(&mut self) -> Vec<Job> {
+        self.speculative.clear();
+        take(&mut self.stranded).into_iter().chain(take(&mut self.posted).into_values()).collect()
+    }
+}
+
+impl Scheduler {
+    pub(crate) fn new(dispatcher: Arc<dyn Dispatcher>) -> Self {
+        let board = Board { generation: fork::generation(), ..Board::default() };
+        Self { dispatcher, board: Lock::new(board) }
+    }
+}
+
+impl Shared {
+    pub(crate) fn submit(self: &Arc<Self>, jobs: Jobs, caller: Caller) {
+        let mut kept = Jobs::new();
+        let mut remaining = jobs.len();
+        for job in jobs {
+            remaining -= 1;
+            let caller_is_idle = caller == Caller::AboutToWait
+                && remaining == 0
+                && kept.iter().all(|job| job.cost == Cost::Light);
+            let work = Work { cost: job.cost, urgency: job.urgency, caller_is_idle };
+            if self.scheduler.dispatcher.accepts(&work) {
+                self.post(job, work);
+            } else {
+                kept.push(job);
+            }
+        }
+        if !kept.is_empty() {
+            self.run_here(kept, Role::Worker);
+        }
+    }
+
+    fn post(self: &Arc<Self>, job: Job, work: Work) {
+        let ticket = self.with_board(|board| {
+            board.tickets_issued += 1;
+            let speculative = job.urgency == Urgency::Speculative;
+            let ticket = Ticket { speculative, number: board.tickets_issued };
+            if speculative {
+                board.speculative.insert(job.actor, ticket);
+            }
+            board.posted.insert(ticket, job);
+            ticket
+        });
+        let task = Task { session: Arc::downgrade(self), ticket: Some(ticket), work };
+        // A dispatcher that panics drops the task, which fails that job and no other.
+        let _ = catch_unwind(AssertUnwindSafe(|| self.scheduler.dispatcher.dispatch(task)));
+    }
+
+    /// Takes back the speculative job of `actor`, now that it is wanted, if nobody has begun it.
+    pub(crate) fn recall(self: &Arc<Self>, actor: Actor) -> Option<Job> {
+        let job = self.with_board(|board| board.take(*board.speculative.get(&actor)?))?;
+        Some(Job { urgency: Urgency::Urgent, ..job })
+    }
+
+    pub(super) fn redeem(self: &Arc<Self>, ticket: Ticket) {
+        self.run_from_board(Role::Worker, |board| board.take(ticket));
+    }
+
+    pub(super) fn cancel(self: &Arc<Self>, ticket: Ticket) {
+        let job = self.with_board(|board| board.take(ticket));
+        self.give_up(job, |origin| Error::Abandoned { origin });
+    }
+
+    fn give_up(
+        self: &Arc<Self>,
+        jobs: impl IntoIterator<Item = Job>,
+        blame: impl Fn(Name) -> Error,
+    ) {
+        for job in jobs {
+            self.with_state(|state| state.release(job.actor, &blame));
+        }
+    }
+
+    /// Runs the job that `choose` takes, and says whether there was one.
+    fn run_from_board(
+        self: &Arc<Self>,
+        role: Role,
+        choose: impl FnOnce(&mut Board) -> Option<Job>,
+    ) -> bool {
+        // From before the job leaves the board, so that the child of a fork cannot lose it.
+        uninterrupted(|| {
+            let job = self.with_board(|board| choose(board).inspect(|_| board.running += 1));
+            let Some(job) = job else { return false };
+            self.run_here([job].into(), role);
+            let waiting = self.with_board(|board| {
+                board.running = board.running.saturating_sub(1);
+                take(&mut board.awaiting_rest)
+            });
+            waiting.into_iter().for_each(Waker::wake);
+            true
+        })
+    }
+
+    /// Runs `jobs` and all that they cause, or queues them behind the job this thread is in.
+    fn run_here(self: &Arc<Self>, jobs: Jobs, role: Role) {
+        let mut jobs = jobs.into_iter();
+        if frame::with_task(self, |frame| frame.queue.extend(&mut jobs)).is_some() {
+            return;
+        }
+        uninterrupted(|| {
+            frame::enter(self, role, || {
+                let mut next = jobs.next();
+                frame::with_task(self, |frame| frame.queue.extend(jobs));
+                while let Some(job) = next {
+                    self.run_job(job);
+                    next = frame::with_task(self, |frame| frame.queue.pop_front()).flatten();
+                }
+            });
+        });
+    }
+
+    fn run_job(self: &Arc<Self>, Job { actor, run, .. }: Job) {
+        frame::with_task(self, |frame| frame.actor = Some(actor));
+        let panic = catch_unwind(AssertUnwindSafe(|| run(self))).err();
+        let unwound = frame::with_task(self, |frame| take(&mut frame.unwound));
+        for actor in unwound.into_iter().flatten() {
+            self.with_state(|state| {
+                state.release(actor, |origin| match &panic {
+                    Some(payload) => Error::panicked(origin, &**payload),
+                    None => Error::Abandoned { origin },
+                });
+            });
+        }
+    }
+
+    /// Fails `actor`, whose token has been dropped.
+    pub(crate) fn abandon(self: &Arc<Self>, actor: Actor) {
+        let deferred = thread::panicking()
+            && frame::with_task(self, |frame| frame.unwound.push(actor)).is_some();
+        if !deferred {
+            self.with_state(|state| state.release(actor, |origin| Error::Abandoned { origin }));
+        }
+    }
+
+    /// Changes the board, and then sees to it that no job is left without a thread to run it.
+    fn with_board<R>(self: &Arc<Self>, change: impl FnOnce(&mut Board) -> R) -> R {
+        let mut board = self.scheduler.board.lock();
+        if board.generation != fork::generation() {
+            let stranded = board.take_all().into();
+            let (generation, tickets_issued) = (fork::generation(), board.tickets_issued);
+            *board = Board { stranded, generation, tickets_issued, ..Board::default() };
+        }
+        let result = change(&mut board);
+        if board.spares == 0 && board.has_work_for_spare() {
+            board.spares = 1;
+            drop(board);
+            self.start_spare();
+        }
+        result
+    }
+
+    fn start_spare(self: &Arc<Self>) {
+        let session = Arc::clone(self);
+        let next_or_retire = |board: &mut Board| {
+            let job = board.take_for_spare();
+            board.spares = board.spares.saturating_sub(usize::from(job.is_none()));
+            job
+        };
+        let spare = thread::Builder::new().name("orc-spare".into()).stack_size(STACK_SIZE);
+        if let Err(cause) =
+            spare.spawn(move || while session.run_from_board(Role::Spare, next_or_retire) {})
+        {
+            let error = Error::failed("starting a thread", cause);
+            let jobs = self.with_board(|board| {
+                board.spares -= 1;
+                board.take_all()
+            });
+            self.give_up(jobs, |_| error.clone());
+        }
+    }
+
+    /// In the child of a fork, restarts the work that the parent's threads had not begun.
+    pub(crate) fn resume_after_fork(self: &Arc<Self>) {
+        self.with_board(|_| ());
+    }
+
+    /// Drops the jobs that nobody has begun, and waits for those that others are running.
+    pub(crate) fn come_to_rest(self: &Arc<Self>) {
+        self.give_up(self.with_board(Board::take_all), |origin| Error::Abandoned { origin });
+        if frame::is_inside(self) {
+            return;
+        }
+        while self.with_board(|board| board.running > 0) {
+            let (parker, waker) = Parker::new();
+            if self.with_board(|board| {
+                board.awaiting_rest.push(waker);
+                board.running > 0
+            }) {
+                block(&parker);
+            }
+        }
+    }
+}
+
+/// Sleeps, after handing on whatever this thread would otherwise hold up.
+pub(crate) fn block(parker: &Parker) {
+    let mut held_up: Vec<_> = frame::with_all(|frames| {
+        let frames = frames.iter_mut();
+        frames
+            .map(|frame| (Arc::clone(&frame.session), frame.role, take(&mut frame.queue)))
+            .collect()
+    });
+    for (session, role, queue) in &mut held_up {
+        session.with_board(|board| {
+            board.stranded.append(queue);
+            board.stalled += 1;
+            board.spares = board.spares.saturating_sub(usize::from(*role == Role::Spare));
+        });
+    }
+    parker.park();
+    for (session, role, _) in held_up {
+        session.with_board(|board| {
+            board.stalled -= 1;
+            board.spares += usize::from(role == Role::Spare);
+        });
+    }
+}

@@ -1,0 +1,70 @@
+//! The concurrency primitives of a session. With `--cfg shuttle` they are the model checker's.
+
+use std::sync::{Arc, PoisonError};
+use std::task::{Wake, Waker};
+
+#[cfg(not(shuttle))]
+pub(crate) use {
+    crate::fork::{Lock, at_rest, uninterrupted},
+    std::sync::{Condvar, Mutex, atomic},
+    std::{thread, thread_local},
+};
+#[cfg(shuttle)]
+pub(crate) use {
+    model::{Lock, run as at_rest, run as uninterrupted},
+    shuttle::sync::{Condvar, Mutex, atomic},
+    shuttle::{thread, thread_local},
+};
+
+/// The model's threads share one real thread, so they must stay clear of the fork gates.
+#[cfg(shuttle)]
+mod model {
+    #[derive(Default)]
+    pub(crate) struct Lock<T>(super::Mutex<T>);
+
+    impl<T> Lock<T> {
+        pub(crate) fn new(value: T) -> Self {
+            Self(super::Mutex::new(value))
+        }
+
+        pub(crate) fn lock(&self) -> shuttle::sync::MutexGuard<'_, T> {
+            self.0.lock().unwrap_or_else(super::PoisonError::into_inner)
+        }
+    }
+
+    pub(crate) fn run<R>(work: impl FnOnce() -> R) -> R {
+        work()
+    }
+}
+
+/// Puts a thread to sleep. Unlike `thread::park`, it works in exit handlers, after the thread's
+/// own variables have been destroyed.
+#[derive(Default)]
+pub(crate) struct Parker {
+    woken: Mutex<bool>,
+    signal: Condvar,
+}
+
+impl Parker {
+    pub(crate) fn new() -> (Arc<Self>, Waker) {
+        let parker = Arc::new(Self::default());
+        (Arc::clone(&parker), parker.into())
+    }
+
+    /// Returns once the waker has been used since the last return.
+    pub(crate) fn park(&self) {
+        at_rest(|| {
+            let mut woken = self.woken.lock().unwrap_or_else(PoisonError::into_inner);
+            while !std::mem::take(&mut *woken) {
+                woken = self.signal.wait(woken).unwrap_or_else(PoisonError::into_inner);
+            }
+        });
+    }
+}
+
+impl Wake for Parker {
+    fn wake(self: Arc<Self>) {
+        *self.woken.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        self.signal.notify_one();
+    }
+}
