@@ -1,0 +1,148 @@
+//! x86-64, under the System V ABI.
+
+use std::arch::naked_asm;
+use std::arch::x86_64::__m128i;
+
+use orc_core::fork::Lock;
+use orc_core::{Address, Architecture, ExecutorError, MemoryRequest, Segment, Segments, Write};
+use rustc_apfloat::ieee::{BFloat, Double, Half, Quad, Single, X87DoubleExtended};
+use rustc_apfloat::{Float, FloatConvert};
+
+use crate::process::call::personality;
+use crate::process::memory::Allocator;
+
+pub(in crate::process) const ARCHITECTURE: Architecture = Architecture::X86_64;
+pub(in crate::process) const ELF_MACHINE: u16 = libc::EM_X86_64;
+
+/// What the C library passes to the resolver of an indirect function: nothing.
+pub(in crate::process) fn resolver_arguments() -> [usize; 3] {
+    [0; 3]
+}
+
+/// Calls `function` with three arguments, from a frame whose unwinding [`personality`] decides.
+///
+/// # Safety
+///
+/// The call must be safe.
+#[unsafe(naked)]
+pub(in crate::process) unsafe extern "C-unwind" fn call_guarded(
+    first: usize,
+    second: usize,
+    third: usize,
+    function: usize,
+) -> usize {
+    naked_asm!(
+        ".cfi_startproc",
+        // A 32-bit displacement, which needs a target that cannot be interposed.
+        ".cfi_personality 0x1b, .Lorc_guard_personality",
+        "push rax",
+        ".cfi_adjust_cfa_offset 8",
+        "call rcx",
+        "pop rcx",
+        ".cfi_adjust_cfa_offset -8",
+        "ret",
+        ".Lorc_guard_personality:",
+        "jmp {personality}",
+        ".cfi_endproc",
+        personality = sym personality,
+    )
+}
+
+/// Finds runtime support that no shared library of every system has.
+pub(in crate::process) fn builtin(name: &[u8]) -> Result<Option<Address>, ExecutorError> {
+    let function = match name {
+        b"__cpu_model" => return cpu_description().map(Some),
+        b"__cpu_features2" => return Ok(Some(cpu_description()? + size_of::<CpuModel>() as u64)),
+        b"__cpu_indicator_init" => __cpu_indicator_init as *const (),
+        b"__extendbfsf2" => bfloat_to_single as _,
+        b"__truncsfbf2" => single_to_bfloat as _,
+        b"__trunchfbf2" => half_to_bfloat as _,
+        b"__truncdfbf2" => double_to_bfloat as _,
+        b"__truncxfbf2" => extended_to_bfloat as _,
+        b"__trunctfbf2" => quad_to_bfloat as _,
+        b"__floattibf" => signed_to_bfloat as _,
+        b"__floatuntibf" => unsigned_to_bfloat as _,
+        _ => return Ok(None),
+    };
+    Ok(Some(Address::from_ptr(function)))
+}
+
+type CpuModel = [u8; 16];
+
+// What `__builtin_cpu_supports` and `target_clones` read. Only the static libgcc has all of it.
+#[link(name = "gcc")]
+unsafe extern "C" {
+    static mut __cpu_model: CpuModel;
+    static mut __cpu_features2: [u8; 12];
+    fn __cpu_indicator_init() -> std::ffi::c_int;
+}
+
+/// Copies of `__cpu_model` and `__cpu_features2`, one after the other. Even position-independent
+/// code reaches them with 32-bit displacements, so they must lie among the objects.
+fn cpu_description() -> Result<Address, ExecutorError> {
+    static COPY: Lock<Option<Address>> = Lock::new(None);
+    if let Some(address) = *COPY.lock() {
+        return Ok(address);
+    }
+    // SAFETY: libgcc's constructor has filled these in, or this call does, and they never change.
+    let bytes = unsafe {
+        __cpu_indicator_init();
+        [&(&raw const __cpu_model).read()[..], &(&raw const __cpu_features2).read()].concat()
+    };
+    let mut request = MemoryRequest::new(Segments::default());
+    request.segments[Segment::Data].size = bytes.len() as u64;
+    let mut copy = Allocator::new().allocate(&request)?;
+    copy.write(&[Write { segment: Segment::Data, offset: 0, bytes: &bytes }])?;
+    Ok(*COPY.lock().get_or_insert_with(|| Box::leak(copy).address(Segment::Data)))
+}
+
+// libgcc has the conversions for `__bf16` only from version 13 on. A 16-bit float travels in the
+// low bits of a vector register, so these functions pass it as the low bits of an `f32`.
+
+fn in_register(value: BFloat) -> f32 {
+    f32::from_bits(value.to_bits() as u32)
+}
+
+fn to_bfloat<F: FloatConvert<BFloat>>(bits: u128) -> f32 {
+    in_register(F::from_bits(bits).convert(&mut false).value)
+}
+
+extern "C" fn bfloat_to_single(value: f32) -> f32 {
+    f32::from_bits(value.to_bits() << 16)
+}
+
+/// Follows every arithmetic operation on `__bf16`, so it rounds to even directly.
+extern "C" fn single_to_bfloat(value: f32) -> f32 {
+    let bits = value.to_bits();
+    if value.is_nan() {
+        return to_bfloat::<Single>(bits.into());
+    }
+    f32::from_bits((bits + 0x7fff + (bits >> 16 & 1)) >> 16)
+}
+
+extern "C" fn half_to_bfloat(value: f32) -> f32 {
+    to_bfloat::<Half>((value.to_bits() as u16).into())
+}
+
+extern "C" fn double_to_bfloat(value: f64) -> f32 {
+    to_bfloat::<Double>(value.to_bits().into())
+}
+
+/// A `long double` is passed on the stack, as integers are once six registers are taken.
+extern "C" fn extended_to_bfloat(_: u128, _: u128, _: u128, bits: u128) -> f32 {
+    to_bfloat::<X87DoubleExtended>(bits & ((1 << 80) - 1))
+}
+
+#[expect(improper_ctypes_definitions, reason = "a `__float128` is passed in a vector register")]
+extern "C" fn quad_to_bfloat(value: __m128i) -> f32 {
+    // SAFETY: both types are 128 plain bits.
+    to_bfloat::<Quad>(unsafe { std::mem::transmute::<__m128i, u128>(value) })
+}
+
+extern "C" fn signed_to_bfloat(value: i128) -> f32 {
+    in_register(BFloat::from_i128(value).value)
+}
+
+extern "C" fn unsigned_to_bfloat(value: u128) -> f32 {
+    in_register(BFloat::from_u128(value).value)
+}

@@ -1,0 +1,50 @@
+//! Calling code that may try to unwind.
+//!
+//! In a linked program, an exception that leaves `main`, a constructor or a destructor finds no
+//! handler, and its runtime calls `std::terminate` with the stack intact. The same happens here:
+//! the search for a handler ends at our frame. A Rust panic, from a host function that the code
+//! called, unwinds as far as that frame and becomes an error.
+
+use std::ffi::c_int;
+
+use orc_core::{Address, ExecutorError};
+
+use super::arch;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the function at {function} panicked: {message}")]
+struct Panicked {
+    function: Address,
+    message: String,
+}
+
+/// Calls `function`, which takes up to three integers or pointers.
+///
+/// # Safety
+///
+/// The call must be safe.
+pub(super) unsafe fn call(
+    function: Address,
+    arguments: [usize; 3],
+) -> Result<usize, ExecutorError> {
+    let [first, second, third] = arguments;
+    // SAFETY: as the caller promises.
+    let call = || unsafe { arch::call_guarded(first, second, third, function.get() as usize) };
+    std::panic::catch_unwind(call).map_err(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let message = text.or(payload.downcast_ref().copied()).unwrap_or("no message").to_owned();
+        ExecutorError::Other(Box::new(Panicked { function, message }))
+    })
+}
+
+/// The personality routine of [`arch::call_guarded`], as the Itanium C++ ABI defines one.
+pub(super) extern "C" fn personality(_version: c_int, actions: c_int, class: u64) -> c_int {
+    const SEARCH_PHASE: c_int = 1;
+    const FATAL_PHASE1_ERROR: c_int = 3;
+    const CONTINUE_UNWIND: c_int = 8;
+    /// Versions of Rust differ in the order of these bytes.
+    const RUST: [u8; 8] = *b"MOZ\0RUST";
+
+    let is_panic = class.to_le_bytes() == RUST || class.to_be_bytes() == RUST;
+    if actions & SEARCH_PHASE != 0 && !is_panic { FATAL_PHASE1_ERROR } else { CONTINUE_UNWIND }
+}

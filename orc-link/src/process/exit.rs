@@ -1,0 +1,206 @@
+//! Exit handlers, which run when their object goes or the process exits, whichever is first.
+//!
+//! They go on the C library's own list, so they run in the native order among the host's. But that
+//! list is scanned whole for each object that goes, and reuses only the free entries at its end: a
+//! JIT that adds new code before dropping the old would make it grow for ever. So we take at most
+//! [`NATIVE_LIMIT`] entries of it. Further handlers wait in a list of ours, and at exit run
+//! together, newest first, where the newest of them would have run.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::sync::OnceLock;
+
+use orc_core::fork::Lock;
+use orc_core::{Address, ExecutorError, ExitScope, Registration, WeakCode};
+
+use super::call::call;
+use super::tls;
+
+const NATIVE_LIMIT: usize = 4096;
+
+unsafe extern "C" {
+    fn __cxa_atexit(function: *const c_void, argument: *mut c_void, handle: *mut c_void) -> c_int;
+    fn __cxa_finalize(handle: *mut c_void);
+}
+
+#[derive(Clone, Copy)]
+struct Handler {
+    function: Address,
+    argument: Address,
+}
+
+impl Handler {
+    /// # Safety
+    ///
+    /// The handler must have just been taken from the registry, so that its code is alive.
+    unsafe fn run(self) {
+        // SAFETY: as the caller promises. A panic has been reported by its hook, and nobody is
+        // there to take an error.
+        let _ = unsafe { call(self.function, [self.argument.get() as usize, 0, 0]) };
+    }
+}
+
+/// Where one scope's handlers are, oldest first.
+#[derive(Default)]
+struct Entries {
+    native: Vec<usize>,
+    overflow: Vec<u64>,
+}
+
+struct Registry {
+    scopes: BTreeMap<Address, Entries>,
+    /// Our entries in the C library's list, and whether each is still in use.
+    native: Vec<bool>,
+    /// The handlers that are newer than all of those, by age.
+    overflow: BTreeMap<u64, Handler>,
+    next_overflow: u64,
+}
+
+static REGISTRY: Lock<Registry> = Lock::new(Registry {
+    scopes: BTreeMap::new(),
+    native: Vec::new(),
+    overflow: BTreeMap::new(),
+    next_overflow: 0,
+});
+
+impl Registry {
+    /// Keeps the handler and returns `true`, or counts it as one for the C library.
+    fn keep(&mut self, handle: Address, handler: Handler) -> bool {
+        let Some(entries) = self.scopes.get_mut(&handle) else { return false };
+        if self.native.len() < NATIVE_LIMIT && self.overflow.is_empty() {
+            entries.native.push(self.native.len());
+            self.native.push(true);
+            return false;
+        }
+        self.next_overflow += 1;
+        entries.overflow.push(self.next_overflow);
+        self.overflow.insert(self.next_overflow, handler);
+        true
+    }
+
+    /// The scope's newest overflow handler that has not run.
+    fn take_overflow(&mut self, handle: Address) -> Option<Handler> {
+        let ages = &mut self.scopes.get_mut(&handle)?.overflow;
+        std::iter::from_fn(|| ages.pop()).find_map(|age| self.overflow.remove(&age))
+    }
+
+    /// Forgets a scope, unless its last handlers have registered more.
+    fn close(&mut self, handle: Address) -> bool {
+        if self.scopes.get(&handle).is_some_and(|entries| !entries.overflow.is_empty()) {
+            return false;
+        }
+        for index in self.scopes.remove(&handle).unwrap_or_default().native {
+            self.native[index] = false;
+        }
+        while self.native.pop_if(|in_use| !*in_use).is_some() {}
+        true
+    }
+}
+
+thread_local! {
+    /// Set while this thread takes [`run_overflow`] off the C library's list, which calls it.
+    static IS_WITHDRAWING: Cell<bool> = const { Cell::new(false) };
+}
+
+extern "C" fn run_overflow(_: *mut c_void) {
+    let newest = || REGISTRY.lock().overflow.pop_last();
+    while !IS_WITHDRAWING.get()
+        && let Some((_, handler)) = newest()
+    {
+        // SAFETY: a handler is in the registry only while its scope lives.
+        unsafe { handler.run() };
+    }
+}
+
+/// Makes [`run_overflow`] the newest entry of the C library's list, or withdraws it if it has
+/// nothing to run. No lock is held meanwhile, because the C library takes the one that `fork` holds
+/// while it waits for ours. Threads that race here leave at worst a spare entry.
+fn place_overflow() -> c_int {
+    let handle = std::ptr::from_ref(&REGISTRY).cast_mut().cast();
+    IS_WITHDRAWING.set(true);
+    // SAFETY: only `run_overflow` is registered with this handle.
+    unsafe { __cxa_finalize(handle) };
+    IS_WITHDRAWING.set(false);
+    if REGISTRY.lock().overflow.is_empty() {
+        return 0;
+    }
+    // SAFETY: the entry is withdrawn with the last scope that needs it.
+    unsafe { __cxa_atexit(run_overflow as _, std::ptr::null_mut(), handle) }
+}
+
+/// The `__cxa_atexit` of JIT code.
+///
+/// # Safety
+///
+/// As for the C library's.
+pub(super) unsafe extern "C" fn register(
+    function: *const c_void,
+    argument: *mut c_void,
+    handle: *mut c_void,
+) -> c_int {
+    let handler =
+        Handler { function: Address::from_ptr(function), argument: Address::from_ptr(argument) };
+    let is_kept = REGISTRY.lock().keep(Address::from_ptr(handle), handler);
+    // SAFETY: as the caller promises.
+    if is_kept { place_overflow() } else { unsafe { __cxa_atexit(function, argument, handle) } }
+}
+
+/// The handlers registered with one `__dso_handle`.
+pub(super) struct Scope {
+    handle: Address,
+    claim: OnceLock<Registration>,
+}
+
+impl Scope {
+    /// # Safety
+    ///
+    /// `handle` must be no other object's.
+    pub(super) unsafe fn new(handle: Address) -> Self {
+        REGISTRY.lock().scopes.entry(handle).or_default();
+        Self { handle, claim: OnceLock::new() }
+    }
+}
+
+impl ExitScope for Scope {
+    unsafe fn defer(&self, function: Address) -> Result<(), ExecutorError> {
+        // SAFETY: the caller vouches for the function, which may ignore the argument.
+        match unsafe { register(function.as_ptr(), std::ptr::null_mut(), self.handle.as_ptr()) } {
+            0 => Ok(()),
+            _ => Err(ExecutorError::System {
+                action: "register a destructor",
+                cause: io::Error::other("the process is out of memory or has finished exiting"),
+            }),
+        }
+    }
+
+    fn belongs_to(&self, code: WeakCode) {
+        self.claim.get_or_init(|| tls::claim_handle(self.handle, code));
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        let finalize = Address::from_ptr(__cxa_finalize as *const ());
+        let newest = || REGISTRY.lock().take_overflow(self.handle);
+        let mut had_overflow = false;
+        loop {
+            while let Some(handler) = newest() {
+                had_overflow = true;
+                // SAFETY: the scope's code is still there.
+                unsafe { handler.run() };
+            }
+            // This also forgets the object's quick-exit and fork handlers. If a handler panics,
+            // the C library has already struck it off, and the next round runs the rest.
+            // SAFETY: the scope's code is still there.
+            let finished = unsafe { call(finalize, [self.handle.get() as usize, 0, 0]) }.is_ok();
+            if finished && REGISTRY.lock().close(self.handle) {
+                break;
+            }
+        }
+        if had_overflow && REGISTRY.lock().overflow.is_empty() {
+            place_overflow();
+        }
+    }
+}

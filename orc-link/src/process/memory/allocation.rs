@@ -1,0 +1,172 @@
+//! The memory of one object: filling it, and giving it back.
+
+use std::fs::File;
+use std::io::{self, Write as _};
+use std::ops::Range;
+
+use orc_core::{Address, Allocation, ExecutorError, Segment, Segments, Write};
+use rustix::fs::MemfdFlags;
+
+use super::arena::Arena;
+use super::{Needs, mem_file, pages};
+
+/// From this size on, data is cleared by renewing its pages, most of which may be untouched.
+const LARGE_DATA: usize = 64 << 10;
+
+pub(super) struct Block {
+    arena: &'static Arena,
+    /// Offsets from the arena's start, which keep this value small.
+    parts: Segments<Range<u32>>,
+    /// The least that the code segment may shrink to.
+    least_code: u32,
+    /// Whether the code and the constants share no page with another object.
+    owns_pages: bool,
+}
+
+impl Block {
+    pub(super) fn take(arena: &'static Arena, needs: &Needs) -> Option<Self> {
+        let ranges = arena.take(needs)?;
+        let offset = |address| (address - arena.start()) as u32;
+        let parts = Segments::from_fn(|each| offset(ranges[each].start)..offset(ranges[each].end));
+        Some(Self {
+            arena,
+            parts,
+            least_code: needs.least_code as u32,
+            owns_pages: needs.whole_pages,
+        })
+    }
+
+    fn range(&self, segment: Segment) -> Range<usize> {
+        let (base, part) = (self.arena.start(), &self.parts[segment]);
+        base + part.start as usize..base + part.end as usize
+    }
+
+    fn store(&mut self, &Write { segment, offset, bytes }: &Write<'_>) -> io::Result<()> {
+        let range = self.range(segment);
+        if offset.saturating_add(bytes.len() as u64) > range.len() as u64 {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "past the end of the segment"));
+        }
+        let address = range.start + offset as usize;
+        // SAFETY: the bytes lie in this block, and data is writable.
+        unsafe {
+            if segment == Segment::Data {
+                copy(bytes, address);
+                return Ok(());
+            }
+            if !self.owns_pages && mem_file::write(address, bytes)? {
+                return Ok(());
+            }
+        }
+        let pages = pages::around(&(address..address + bytes.len()));
+        // SAFETY: the pages are this block's alone, and its code does not run before it is written.
+        if self.owns_pages && unsafe { unprotect_and_copy(&pages, segment, address, bytes) }.is_ok()
+        {
+            return Ok(());
+        }
+        // SAFETY: without the memory file, whoever else changes a shared page holds the same lock.
+        self.arena.exclusively(|| unsafe { replace_pages(&pages, segment, address, bytes) })
+    }
+
+    /// Keeps the rule that free data is zeros, and writable.
+    fn clear_data(&mut self) -> io::Result<()> {
+        let data = self.range(Segment::Data);
+        let whole = pages::inside(&data);
+        // A program that aligns its data to pages may have changed their permissions.
+        let renew = data.len() >= LARGE_DATA || (whole.start == data.start && !whole.is_empty());
+        let renewed = if renew { whole } else { data.end..data.end };
+        // SAFETY: the block owns the data, and is being dropped.
+        unsafe {
+            for edge in [data.start..renewed.start, renewed.end..data.end] {
+                pages::pointer::<u8>(edge.start).write_bytes(0, edge.len());
+            }
+            if renewed.is_empty() { Ok(()) } else { pages::renew(&renewed, Segment::Data) }
+        }
+    }
+}
+
+/// # Safety
+///
+/// The destination must be writable, and the caller's.
+unsafe fn copy(bytes: &[u8], address: usize) {
+    // SAFETY: as the caller promises.
+    unsafe { pages::pointer::<u8>(address).copy_from(bytes.as_ptr(), bytes.len()) };
+}
+
+/// Makes `pages` writable for a moment. `PR_SET_MDWE` forbids making them executable again.
+///
+/// # Safety
+///
+/// The caller must own the pages, which must cover the destination, and none may be executing.
+unsafe fn unprotect_and_copy(
+    pages: &Range<usize>,
+    segment: Segment,
+    address: usize,
+    bytes: &[u8],
+) -> io::Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        pages::protect(pages, Segment::Data)?;
+        copy(bytes, address);
+        pages::protect(pages, segment)
+    }
+}
+
+/// Maps an edited copy over `pages`. This is the last resort, because each use costs a mapping.
+///
+/// # Safety
+///
+/// The caller must own the destination. The pages must cover it, and nobody may change them.
+unsafe fn replace_pages(
+    pages: &Range<usize>,
+    segment: Segment,
+    address: usize,
+    bytes: &[u8],
+) -> io::Result<()> {
+    // SAFETY: all of an arena's regions are readable, and nobody changes these pages.
+    let read = |it: Range<usize>| unsafe {
+        std::slice::from_raw_parts(pages::pointer(it.start), it.len())
+    };
+    let mut file = File::from(rustix::fs::memfd_create(c"orc-code", MemfdFlags::CLOEXEC)?);
+    [read(pages.start..address), bytes, read(address + bytes.len()..pages.end)]
+        .into_iter()
+        .try_for_each(|part| file.write_all(part))?;
+    // SAFETY: the file differs from the pages only in bytes that the caller owns.
+    unsafe { pages::replace(pages, segment, file) }
+}
+
+impl Allocation for Block {
+    fn address(&self, segment: Segment) -> Address {
+        Address::new(self.range(segment).start as u64)
+    }
+
+    fn shrink_code(&mut self, size: u64) {
+        let code = self.range(Segment::Code);
+        let size = (size.min(code.len() as u64) as usize).max(self.least_code as usize);
+        let size = super::round(size, Segment::Code, self.owns_pages);
+        if size < code.len() {
+            // SAFETY: the block owns the end of its code, and forgets it here.
+            unsafe { self.arena.shrink_code(&code, code.start + size) };
+            let part = &mut self.parts[Segment::Code];
+            part.end = part.start + size as u32;
+        }
+    }
+
+    // On x86-64, instruction fetches see stores without any cache maintenance.
+    fn write(&mut self, writes: &[Write<'_>]) -> Result<(), ExecutorError> {
+        (writes.iter().filter(|write| !write.bytes.is_empty()))
+            .try_for_each(|write| self.store(write))
+            .map_err(|cause| ExecutorError::System { action: "write an object's memory", cause })
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        let mut ranges = Segments::from_fn(|segment| self.range(segment));
+        if self.clear_data().is_err() {
+            // Losing the addresses is better than handing out data that is not zeros.
+            ranges[Segment::Data] = Range::default();
+        }
+        // SAFETY: the block owns the ranges, and has cleared its data.
+        unsafe { self.arena.give(&ranges) };
+    }
+}

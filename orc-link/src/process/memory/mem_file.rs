@@ -1,0 +1,125 @@
+//! Writing to pages that are not writable, as a debugger does: through `/proc/self/mem`.
+//!
+//! The descriptor is the weak point. The program may close it and get its number back for a file
+//! of its own, and a forked child that kept it would write to its parent.
+
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::mem::ManuallyDrop;
+use std::os::fd::{FromRawFd, IntoRawFd, RawFd};
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32};
+
+use orc_core::{Segment, fork};
+use rustix::io::Errno;
+
+use super::pages::{self, Mapping};
+
+const UNOPENED: RawFd = -1;
+const REFUSED: RawFd = -2;
+
+/// The descriptor, or one of the two states above.
+static STATE: AtomicI32 = AtomicI32::new(UNOPENED);
+
+/// The file position that marks a descriptor as ours. `pwrite` leaves the position alone, and an
+/// ordinary file cannot have one with the top bit set.
+const SIGNATURE: u64 = 0x8000_6f72_636a_6974;
+
+/// Keeps clear of the numbers that a program expects its own first files to get.
+const LOWEST_DESCRIPTOR: RawFd = 32;
+
+/// Whether a [`write`] can be expected to work.
+pub(super) fn is_available() -> bool {
+    match STATE.load(Acquire) {
+        UNOPENED => matches!(descriptor(), Ok(Some(_))),
+        state => state != REFUSED,
+    }
+}
+
+/// Stores `bytes` at `address`, or returns `false` if the system does not let this process do so.
+///
+/// # Safety
+///
+/// The caller must own the memory, which must be a private mapping.
+pub(super) unsafe fn write(address: usize, bytes: &[u8]) -> io::Result<bool> {
+    let Some(descriptor) = descriptor()? else { return Ok(false) };
+    refusal_as_none(borrow(descriptor).write_all_at(bytes, address as u64)).map(|it| it.is_some())
+}
+
+/// Passes on a shortage, which may end. Any other failure is policy, and is remembered.
+fn refusal_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    result.map(Some).or_else(|cause| match Errno::from_io_error(&cause) {
+        Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => Err(cause),
+        _ => {
+            tracing::debug!(%cause, "cannot write through /proc; objects get whole pages");
+            // Another thread may be using the descriptor, so it cannot be closed.
+            STATE.store(REFUSED, Release);
+            Ok(None)
+        }
+    })
+}
+
+fn borrow(descriptor: RawFd) -> ManuallyDrop<File> {
+    // SAFETY: the file is never closed through this value, and is written only if `is_ours`.
+    ManuallyDrop::new(unsafe { File::from_raw_fd(descriptor) })
+}
+
+fn is_ours(descriptor: RawFd) -> bool {
+    // SAFETY: asking for the position has no effect, whatever the number stands for.
+    descriptor >= 0 && unsafe { libc::lseek(descriptor, 0, libc::SEEK_CUR) } as u64 == SIGNATURE
+}
+
+fn descriptor() -> io::Result<Option<RawFd>> {
+    match STATE.load(Acquire) {
+        REFUSED => Ok(None),
+        current if is_ours(current) => Ok(Some(current)),
+        stale => fork::uninterrupted(|| reopen(stale)),
+    }
+}
+
+#[cold]
+fn reopen(stale: RawFd) -> io::Result<Option<RawFd>> {
+    static HAS_FORK_HANDLER: AtomicBool = AtomicBool::new(false);
+    if !HAS_FORK_HANDLER.swap(true, AcqRel) {
+        // SAFETY: the C library forgets the handler if this library is unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(close_in_child)) };
+    }
+    let Some(file) = refusal_as_none(open())? else { return Ok(None) };
+    let opened = file.into_raw_fd();
+    match STATE.compare_exchange(stale, opened, AcqRel, Acquire) {
+        Ok(_) => Ok(Some(opened)),
+        Err(_) => {
+            drop(ManuallyDrop::into_inner(borrow(opened)));
+            descriptor()
+        }
+    }
+}
+
+fn open() -> io::Result<File> {
+    // `/proc/self` stops working when the main thread exits.
+    let first = File::options().write(true).open("/proc/thread-self/mem")?;
+    let mut file =
+        rustix::io::fcntl_dupfd_cloexec(&first, LOWEST_DESCRIPTOR).map_or(first, File::from);
+    file.seek(SeekFrom::Start(SIGNATURE))?;
+
+    // A kernel may allow the file to be opened, and still not override page permissions.
+    let trial = Mapping::new(0, pages::size())?;
+    // SAFETY: the page was mapped just now, and `renew` makes it readable.
+    let written = unsafe {
+        pages::renew(trial.range(), Segment::Code)?;
+        file.write_all_at(&[1], trial.range().start as u64)?;
+        pages::pointer::<u8>(trial.range().start).read_volatile()
+    };
+    if written == 1 { Ok(file) } else { Err(io::ErrorKind::Unsupported.into()) }
+}
+
+extern "C" fn close_in_child() {
+    let inherited = STATE.load(Acquire);
+    if inherited != REFUSED {
+        STATE.store(UNOPENED, Release);
+    }
+    if is_ours(inherited) {
+        drop(ManuallyDrop::into_inner(borrow(inherited)));
+    }
+}

@@ -1,0 +1,131 @@
+//! Running code in this process.
+//!
+//! `arch` holds what depends on the processor. What depends on Linux and glibc is confined to
+//! `loader`, `exit`, `unwind::image`, `symbols::support` and the system calls of `memory`.
+
+mod arch;
+mod arguments;
+mod call;
+mod exit;
+mod loader;
+mod memory;
+mod symbols;
+mod tls;
+mod unwind;
+
+use std::ffi::{CString, c_int};
+use std::path::Path;
+use std::sync::Arc;
+
+use orc_core::fork::Lock;
+use orc_core::{
+    Address, Allocation, Architecture, Executor, ExecutorError, ExitScope, Extent, Library, Memory,
+    MemoryRequest, Registration, ThreadLocal, ThreadLocalBlock, UnwindTable,
+};
+
+use self::arguments::Arguments;
+use self::call::call;
+use self::memory::Allocator;
+use self::symbols::{ProcessSymbols, SharedLibrary};
+
+/// The [`Executor`] that runs code in this process.
+///
+/// Creating one costs nothing: all of them share the process's memory for code, which is reserved
+/// on first use. What an executor hands out stays valid after it is dropped.
+///
+/// A C++ exception that leaves a constructor, a destructor or `main` calls `std::terminate`, as it
+/// does in a linked program. A Rust panic that leaves one of them is caught.
+#[derive(Debug, Default)]
+pub struct InProcess {
+    allocator: Allocator,
+    arguments: Lock<Option<Arguments>>,
+}
+
+impl InProcess {
+    /// An executor whose code gets the process's own arguments.
+    pub const fn new() -> Self {
+        Self { allocator: Allocator::new(), arguments: Lock::new(None) }
+    }
+
+    fn program_arguments(&self) -> [usize; 3] {
+        let chosen = *self.arguments.lock();
+        chosen.unwrap_or_else(Arguments::of_process).with_environment()
+    }
+}
+
+// SAFETY: an arena hands each range to one allocation at a time, in a region that has the
+// segment's permissions, and lasts as long as the process.
+unsafe impl Memory for InProcess {
+    fn allocate(&self, request: &MemoryRequest) -> Result<Box<dyn Allocation>, ExecutorError> {
+        self.allocator.allocate(request)
+    }
+}
+
+impl Executor for InProcess {
+    fn architecture(&self) -> Architecture {
+        arch::ARCHITECTURE
+    }
+
+    fn process(&self) -> Arc<dyn Library> {
+        Arc::new(ProcessSymbols)
+    }
+
+    unsafe fn open_library(&self, path: &Path) -> Result<Arc<dyn Library>, ExecutorError> {
+        // SAFETY: the contract is the same.
+        Ok(Arc::new(unsafe { SharedLibrary::open(path) }?))
+    }
+
+    unsafe fn register_unwind(
+        &self,
+        table: &UnwindTable<'_>,
+    ) -> Result<Registration, ExecutorError> {
+        // SAFETY: the contract is the same.
+        Ok(unsafe { unwind::register(table) })
+    }
+
+    unsafe fn exit_scope(&self, handle: Address) -> Result<Box<dyn ExitScope>, ExecutorError> {
+        // SAFETY: the handle lies in the object's own memory.
+        Ok(Box::new(unsafe { exit::Scope::new(handle) }))
+    }
+
+    fn create_thread_locals(
+        &self,
+        extent: Extent,
+    ) -> Result<Box<dyn ThreadLocalBlock>, ExecutorError> {
+        tls::create_block(extent)
+    }
+
+    fn thread_local_index(&self, variable: ThreadLocal) -> Result<[u64; 2], ExecutorError> {
+        tls::index(variable)
+    }
+
+    fn thread_local_descriptor(&self, variable: ThreadLocal) -> Result<[u64; 2], ExecutorError> {
+        tls::descriptor(variable)
+    }
+
+    fn thread_pointer_offset(&self, variable: ThreadLocal) -> Result<i64, ExecutorError> {
+        tls::thread_pointer_offset(variable)
+    }
+
+    unsafe fn run_constructor(&self, function: Address) -> Result<(), ExecutorError> {
+        // SAFETY: the caller vouches for the function, and these are a constructor's arguments.
+        unsafe { call(function, self.program_arguments()) }.map(drop)
+    }
+
+    unsafe fn run_resolver(&self, resolver: Address) -> Result<Address, ExecutorError> {
+        // SAFETY: the caller vouches for the function, and these are a resolver's arguments.
+        let chosen = unsafe { call(resolver, arch::resolver_arguments()) }?;
+        Ok(Address::new(chosen as u64))
+    }
+
+    unsafe fn run_main(&self, main: Address) -> Result<i32, ExecutorError> {
+        // SAFETY: the caller vouches for the function, and these are the arguments of `main`.
+        unsafe { call(main, self.program_arguments()) }.map(|status| status as c_int)
+    }
+
+    /// The strings are never freed, because a program may keep `argv` for as long as it runs.
+    fn set_arguments(&self, arguments: Vec<CString>) -> Result<(), ExecutorError> {
+        *self.arguments.lock() = Some(Arguments::new(arguments));
+        Ok(())
+    }
+}

@@ -1,0 +1,11 @@
+//! The executor for this process, driven as a linker would drive it, with code assembled by hand.
+
+mod builtins;
+mod calls;
+mod confined;
+mod exit;
+mod library_search;
+mod memory;
+mod support;
+mod symbols;
+mod unwind;
