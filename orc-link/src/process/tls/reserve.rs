@@ -11,6 +11,8 @@ use std::io;
 use std::ops::Range;
 use std::ptr::{self, with_exposed_provenance_mut};
 
+use rustix::param::page_size;
+
 use super::NotStatic;
 use super::glibc::ThreadList;
 use super::modules::Module;
@@ -190,9 +192,4 @@ impl Reserve {
             }
         });
     }
-}
-
-pub(super) fn page_size() -> usize {
-    // SAFETY: always safe to call.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }

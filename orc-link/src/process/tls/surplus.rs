@@ -9,9 +9,11 @@ use std::ffi::{CStr, CString};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::mem::offset_of;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 
 use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Rela, PT_DYNAMIC, PT_GNU_STACK, PT_LOAD, PT_TLS};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::param::page_size;
 
 use super::arch;
 
@@ -63,7 +65,7 @@ impl Library {
             [DT_NULL, 0],
         ];
         let segments = [
-            segment(PT_LOAD, 0, block_start + block.size(), super::reserve::page_size()),
+            segment(PT_LOAD, 0, block_start + block.size(), page_size()),
             segment(PT_DYNAMIC, offset_of!(Self, dynamic), size_of_val(&dynamic), 8),
             segment(PT_TLS, block_start, block.size(), block.align()),
             // Without this the loader would make every stack executable.
@@ -104,13 +106,7 @@ impl Surplus {
     /// Takes room for `block` from the loader. No lock of ours may be held.
     pub(super) fn take(block: Layout) -> io::Result<Self> {
         let block_start = size_of::<Library>().next_multiple_of(block.align());
-        // SAFETY: the name is a C string, and a descriptor that is returned is ours alone.
-        let mut file = unsafe {
-            match libc::memfd_create(c"orc-static-tls".as_ptr(), libc::MFD_CLOEXEC) {
-                -1 => return Err(io::Error::last_os_error()),
-                descriptor => File::from_raw_fd(descriptor),
-            }
-        };
+        let mut file = File::from(memfd_create("orc-static-tls", MemfdFlags::CLOEXEC)?);
         file.write_all(Library::new(block_start, block).as_bytes())?;
         file.set_len((block_start + block.size()) as u64)?;
 

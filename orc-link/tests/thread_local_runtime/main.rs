@@ -1,0 +1,11 @@
+//! The thread-local support of `InProcess`, called as compiled code calls it.
+
+mod access;
+mod allocator;
+mod destructors;
+mod dynamic;
+mod fixed;
+mod host;
+mod lifetime;
+mod registers;
+mod support;
