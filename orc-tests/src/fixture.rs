@@ -52,21 +52,20 @@ impl Fixture {
     /// Runs `orc` with `arguments`, which the shell splits and expands.
     #[track_caller]
     pub fn orc(&self, arguments: &str) -> Outcome {
-        self.orc_command(arguments).outcome()
+        self.sh(&format!("\"$ORC\" {arguments}"))
     }
 
-    /// The command that [`orc`](Self::orc) runs.
-    pub fn orc_command(&self, arguments: &str) -> Command {
-        let mut command = self.shell(&format!("exec \"$0\" {arguments}"));
-        command.arg(&*ORC);
-        command
+    /// Runs one command, in which `$ORC` is the path of `orc`.
+    #[track_caller]
+    pub fn sh(&self, command: &str) -> Outcome {
+        self.shell(&format!("exec {command}")).env("ORC", &*ORC).outcome()
     }
 
     /// Links `inputs` with the system linker, and runs the result.
     #[track_caller]
     pub fn native(&self, inputs: &str) -> Outcome {
         self.shell(&format!("$CXX -o native {inputs} -Wl,-rpath,.")).succeed();
-        self.shell("exec ./native").outcome()
+        self.sh("./native")
     }
 
     /// Asserts that `inputs` print `expected`, both when the system linker links them and in `orc`.

@@ -1,0 +1,68 @@
+//! Real C programs do in `orc` what they do when the system linker links them.
+
+use std::ffi::OsStr;
+
+use orc_tests::real::{self, bzip2_file};
+use orc_tests::{Form, Program, Run};
+
+/// Indexes, joins, triggers, window functions, JSON, dates, rollback and the integrity check.
+const SQL_TOUR: &str = "
+    CREATE TABLE words(n INTEGER REFERENCES numbers, word TEXT COLLATE NOCASE);
+    CREATE INDEX by_word ON words(word);
+    CREATE TRIGGER spell AFTER DELETE ON numbers BEGIN
+        INSERT INTO words VALUES (old.n - 1, printf('%X-%.2f', old.square, old.n / 7.0));
+    END;
+    DELETE FROM numbers WHERE n % 97 = 0;
+    BEGIN; DELETE FROM words; ROLLBACK;
+    SELECT word, square, sum(n) OVER (ORDER BY word) FROM words JOIN numbers USING (n);
+    SELECT json_group_array(n) ->> '$[2]', date('2000-02-28', '+2 days') FROM words;
+    PRAGMA integrity_check;";
+
+#[track_caller]
+fn check(program: &Program, form: Form, arguments: &[impl AsRef<OsStr>]) {
+    let outcome = program.jit(form, &[]).args(arguments).outcome();
+    outcome.agrees_with(&program.native().args(arguments).outcome());
+}
+
+fn check_sqlite(form: Form) {
+    check(&real::sqlite(), form, &[real::SQLITE_QUERY, SQL_TOUR]);
+}
+
+fn check_lua(form: Form) {
+    check(&real::lua(), form, &[real::lua_script()]);
+}
+
+fn check_bzip2(form: Form) {
+    check(&real::bzip2(), form, &["--stdout".into(), bzip2_file("sample1.ref")]);
+    check(&real::bzip2(), form, &["-dc".into(), bzip2_file("sample2.bz2")]);
+}
+
+#[test]
+fn sqlite_from_objects() {
+    check_sqlite(Form::Objects);
+}
+
+#[test]
+fn sqlite_from_bitcode() {
+    check_sqlite(Form::Bitcode);
+}
+
+#[test]
+fn lua_from_objects() {
+    check_lua(Form::Objects);
+}
+
+#[test]
+fn lua_from_bitcode() {
+    check_lua(Form::Bitcode);
+}
+
+#[test]
+fn bzip2_from_objects() {
+    check_bzip2(Form::Objects);
+}
+
+#[test]
+fn bzip2_from_bitcode() {
+    check_bzip2(Form::Bitcode);
+}

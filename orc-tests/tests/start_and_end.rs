@@ -1,0 +1,120 @@
+//! Every way that ELF has of running code before and after `main`.
+
+use orc_tests::Fixture;
+
+const COMMON: &str = r#"
+//- say.h
+#include <stdio.h>
+#define SAY(name) __attribute__((used)) static void name(void) { puts(#name); }
+#define PUT(where, ...) \
+    __attribute__((used, section(where), aligned(8))) static void (*NAME(__COUNTER__)[])(void) = {__VA_ARGS__};
+#define NAME(n) PASTE(entry, n)
+#define PASTE(a, b) a##b
+//- main.c
+#include <stdio.h>
+int main(void) { puts("main"); }
+"#;
+
+/// Checks the order in which `sources` and `main` print their lines, from objects and bitcode.
+#[track_caller]
+fn check(sources: &str, flags: &str, order: &str) {
+    let expected = order.replace(' ', "\n") + "\n";
+    let fixture = Fixture::new(COMMON).with(sources);
+    let fixture = fixture.build(&format!("$CC {flags} -c *.c; $CC {flags} -emit-llvm -c *.c"));
+    fixture.check("*.o", &expected);
+    fixture.check("*.bc", &expected);
+}
+
+#[test]
+fn preinit_array_runs_before_every_constructor() {
+    let sources = r#"
+        //- a.c
+        #include "say.h"
+        __attribute__((constructor(101))) SAY(urgent)
+        //- b.c
+        #include "say.h"
+        SAY(one) SAY(two) PUT(".preinit_array", one, two)"#;
+    check(sources, "", "one two urgent main");
+}
+
+#[test]
+fn init_and_fini_fragments_enclose_the_arrays() {
+    let sources = r#"
+        //- a.c
+        #include "say.h"
+        SAY(init_a) SAY(fini_a)
+        __asm__(".section .init,\"ax\"; call init_a; .section .fini,\"ax\"; call fini_a; .text");
+        __attribute__((constructor)) SAY(up)
+        __attribute__((destructor)) SAY(down)
+        //- b.c
+        #include "say.h"
+        SAY(init_b) SAY(fini_b)
+        __asm__(".section .init,\"ax\"; call init_b; .section .fini,\"ax\"; call fini_b; .text");"#;
+    check(sources, "", "init_a init_b up main down fini_a fini_b");
+}
+
+#[test]
+fn ctors_run_backwards_and_dtors_forwards() {
+    let sources = r#"
+        //- a.c
+        #include "say.h"
+        SAY(c1) SAY(c2) PUT(".ctors", c1, c2)
+        SAY(d1) SAY(d2) PUT(".dtors", d1, d2)"#;
+    check(sources, "", "c2 c1 main d1 d2");
+}
+
+#[test]
+fn priorities_of_ctors_and_of_init_array_interleave() {
+    let sources = r#"
+        //- a.c
+        #include "say.h"
+        __attribute__((constructor(300))) SAY(up300)
+        __attribute__((constructor(101))) SAY(up101)
+        __attribute__((destructor(300))) SAY(down300)
+        __attribute__((destructor(101))) SAY(down101)
+        //- b.c
+        #include "say.h"
+        SAY(up200) PUT(".init_array.00200", up200)
+        SAY(down200) PUT(".fini_array.00200", down200)"#;
+    check(sources, "-fno-use-init-array", "up101 up200 up300 main down300 down200 down101");
+}
+
+#[test]
+fn exit_handlers_run_before_destructors() {
+    let sources = r#"
+        //- a.c
+        #include <stdlib.h>
+        #include "say.h"
+        SAY(handler)
+        __attribute__((constructor)) static void up(void) { atexit(handler); }
+        __attribute__((destructor)) SAY(down)"#;
+    check(sources, "", "main handler down");
+}
+
+#[test]
+fn a_constructor_may_exit() {
+    let sources = r#"
+        //- a.c
+        #include <stdlib.h>
+        #include "say.h"
+        SAY(handler)
+        __attribute__((constructor)) static void up(void) { atexit(handler); exit(0); }"#;
+    check(sources, "", "handler");
+}
+
+#[test]
+fn a_constructor_may_wait_for_a_thread() {
+    let sources = r#"
+        //- a.c
+        #include <pthread.h>
+        void *work(void *);
+        __attribute__((constructor)) static void up(void) {
+            pthread_t thread;
+            pthread_create(&thread, 0, work, 0);
+            pthread_join(thread, 0);
+        }
+        //- b.c
+        #include <stdio.h>
+        void *work(void *unused) { puts("thread"); return 0; }"#;
+    check(sources, "", "thread main");
+}
