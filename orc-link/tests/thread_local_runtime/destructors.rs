@@ -5,9 +5,12 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use orc_core::{Address, Code, Executor, ExitScope, Resource, ThreadLocalBlock, WeakCode};
+use orc_core::{
+    Address, Code, Executor, ExitScope, Extent, Memory, MemoryRequest, Resource, Segment, Segments,
+    ThreadLocalBlock, WeakCode, Write,
+};
 
-use crate::access::{Variable, block, executor, thread_atexit};
+use crate::access::{Destructor, Variable, block, executor, thread_atexit};
 use crate::support::{Worker, alone, in_child, in_key_destructors, on_new_thread};
 
 #[derive(Clone, Default)]
@@ -149,6 +152,21 @@ fn one_that_nothing_keeps_alive_is_refused() {
         }
     });
     assert_eq!(log.events(), "-1, freed");
+}
+
+#[test]
+fn one_in_jit_memory_does_not_pass_for_the_hosts() {
+    const TRAP: [u8; 2] = [0x0f, 0x0b];
+    let request = MemoryRequest::new(Segments::from_fn(|_| Extent { size: 8, align: 8 }));
+    let mut memory = executor().allocate(&request).unwrap();
+    memory.write(&[Write { segment: Segment::Code, offset: 0, bytes: &TRAP }]).unwrap();
+    let [code, handle] = [Segment::Code, Segment::Data].map(|segment| memory.address(segment));
+    // SAFETY: the destructor must be refused, and so never runs.
+    let status = on_new_thread(|| unsafe {
+        let destructor = std::mem::transmute::<*mut u8, Destructor>(code.as_ptr());
+        thread_atexit("__cxa_thread_atexit")(destructor, std::ptr::null_mut(), handle.get())
+    });
+    assert_eq!(status, -1);
 }
 
 #[test]

@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use super::arch;
+use crate::process::loader::Scope;
 
 const RTLD_DL_SYMENT: c_int = 1;
 const RTLD_DL_LINKMAP: c_int = 2;
@@ -37,8 +38,7 @@ struct Stacks {
 }
 
 fn symbol(name: &CStr) -> Option<NonNull<c_void>> {
-    // SAFETY: `name` is a C string.
-    NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
+    NonNull::new(Scope::GLOBAL.find(name, None)?.as_ptr())
 }
 
 /// The offset of a field, from the record that describes it to debuggers.

@@ -59,11 +59,10 @@ extern "C" fn thread_ends(_: *mut c_void) {
 /// they end.
 fn stay_loaded() {
     let Some(ours) = modules::containing(thread_ends as *const c_void) else { return };
-    // SAFETY: the name is a C string, and nothing is loaded.
-    unsafe {
-        let executable = modules::containing(libc::getauxval(libc::AT_PHDR) as *const c_void);
-        if executable.is_none_or(|executable| executable.dli_fbase != ours.dli_fbase) {
-            libc::dlopen(ours.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
-        }
+    let executable = modules::containing(modules::executable_headers());
+    if executable.is_none_or(|executable| executable.dli_fbase != ours.dli_fbase) {
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+        // SAFETY: the name is a C string, and nothing is loaded.
+        unsafe { libc::dlopen(ours.dli_fname, flags) };
     }
 }

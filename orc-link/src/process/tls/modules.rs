@@ -6,13 +6,14 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use libc::{PT_GNU_RELRO, PT_TLS, dl_phdr_info};
+use orc_core::fork;
 
 use super::{arch, glibc};
 
 /// A loaded ELF file that has thread-local variables.
 pub(super) struct Module {
-    /// Empty for the executable.
     pub(super) path: String,
+    is_executable: bool,
     /// The loader's number for its block, which passes to another module after `dlclose`.
     pub(super) id: usize,
     /// How many modules had been unloaded when this one was found.
@@ -29,14 +30,17 @@ impl Module {
     /// The module whose copy for this thread holds `address`, and the offset in that copy.
     pub(super) fn with_thread_local(address: usize) -> Option<(Self, usize)> {
         let mut search = Search { address, found: None };
+        // A child of `fork` would inherit the lock that this takes.
         // SAFETY: `visit` is given the `Search` that it expects.
-        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+        fork::uninterrupted(|| unsafe {
+            libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast())
+        });
         let (mut module, copy) = search.found?;
 
         // Outside the iteration, which holds a lock that ranks below the one taken here.
         let here = copy.wrapping_sub(arch::thread_pointer()) as i64;
-        let is_fixed = module.path.is_empty()
-            || glibc::static_block_offset(module.template.start) == Some(here);
+        let is_fixed =
+            module.is_executable || glibc::static_block_offset(module.template.start) == Some(here);
         module.fixed_offset = is_fixed.then_some(here);
         Some((module, address - copy))
     }
@@ -69,6 +73,7 @@ unsafe extern "C" fn visit(info: *mut dl_phdr_info, _size: usize, search: *mut c
     }
     let module = Module {
         path: path.to_string_lossy().into_owned(),
+        is_executable: info.dlpi_phdr.cast() == executable_headers(),
         id: info.dlpi_tls_modid,
         unloads: info.dlpi_subs,
         template: loaded(block.p_vaddr, block.p_filesz),
@@ -92,9 +97,20 @@ pub(super) unsafe fn this_threads_copy(id: usize) -> Option<NonNull<u8>> {
     NonNull::new(unsafe { __tls_get_addr(&[id, 0]) })
 }
 
-/// The loaded file that has `address` in one of its segments.
+/// The executable or shared library that has `address` in one of its segments.
+///
+/// The loader knows the arenas of JIT code too, but they have no name.
 pub(super) fn containing(address: *const c_void) -> Option<libc::Dl_info> {
     let mut info = MaybeUninit::uninit();
-    // SAFETY: the address is only compared, and success fills `info`.
-    unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init()) }
+    // SAFETY: the address is only compared, and success fills `info`, whose name is a C string.
+    unsafe {
+        let info = (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init());
+        info.filter(|info| *info.dli_fname != 0)
+    }
+}
+
+/// The executable's program headers.
+pub(super) fn executable_headers() -> *const c_void {
+    // SAFETY: always safe to call.
+    unsafe { libc::getauxval(libc::AT_PHDR) as *const c_void }
 }

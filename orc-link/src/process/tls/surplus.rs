@@ -5,7 +5,7 @@
 //! library of our own making, which has no code and asks for just what is needed.
 
 use std::alloc::Layout;
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::mem::offset_of;
@@ -16,6 +16,8 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::param::page_size;
 
 use super::arch;
+use crate::process::arch::ELF_MACHINE;
+use crate::process::loader::SharedObject;
 
 const DT_NULL: usize = 0;
 const DT_STRTAB: usize = 5;
@@ -23,6 +25,7 @@ const DT_SYMTAB: usize = 6;
 const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
 const DT_RELAENT: usize = 9;
+const DT_STRSZ: usize = 10;
 
 /// Zeros that every thread has at the same distance from its thread pointer, for good.
 pub(super) struct Surplus {
@@ -36,7 +39,7 @@ pub(super) struct Surplus {
 struct Library {
     header: Elf64_Ehdr,
     segments: [Elf64_Phdr; 4],
-    dynamic: [[usize; 2]; 6],
+    dynamic: [[usize; 2]; 7],
     relocation: Elf64_Rela,
     /// Serves as the string table too.
     null_symbol: [u64; 3],
@@ -59,6 +62,7 @@ impl Library {
         let dynamic = [
             [DT_SYMTAB, offset_of!(Self, null_symbol)],
             [DT_STRTAB, offset_of!(Self, null_symbol)],
+            [DT_STRSZ, 1],
             [DT_RELA, offset_of!(Self, relocation)],
             [DT_RELASZ, size_of::<Elf64_Rela>()],
             [DT_RELAENT, size_of::<Elf64_Rela>()],
@@ -75,7 +79,7 @@ impl Library {
             // 64-bit, little-endian, version 1.
             e_ident: *b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0",
             e_type: libc::ET_DYN,
-            e_machine: arch::MACHINE,
+            e_machine: ELF_MACHINE,
             e_version: libc::EV_CURRENT,
             e_entry: 0,
             e_phoff: offset_of!(Self, segments) as u64,
@@ -121,24 +125,18 @@ impl Surplus {
 fn load(file: File) -> io::Result<usize> {
     // Not through `self`, which a debugger that reads this name would take to mean the debugger.
     let mut directory = format!("/proc/{}/fd/", fs::read_link("/proc/self")?.display());
-    loop {
-        let path = CString::new(format!("{directory}{}", file.as_raw_fd()))?;
-        // SAFETY: the library has no code, a handle is a link map, which starts with the module's
-        // address, and a failure leaves a message.
-        unsafe {
-            let namesake = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-            if namesake.is_null() {
-                let handle = libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_NODELETE);
-                if handle.is_null() {
-                    let message = CStr::from_ptr(libc::dlerror()).to_string_lossy();
-                    return Err(io::Error::other(message.into_owned()));
-                }
-                // The loader knows libraries by name, so the number must not pass to another file.
-                std::mem::forget(file);
-                return Ok(handle.cast::<usize>().read());
-            }
-            libc::dlclose(namesake);
+    let path = loop {
+        let path = format!("{directory}{}", file.as_raw_fd());
+        // The loader answers a name that it knows with the library that it already has.
+        if SharedObject::already_loaded(&CString::new(path.as_str())?).is_none() {
+            break path;
         }
         directory.push_str("./");
-    }
+    };
+    // SAFETY: the library has no code.
+    let library = unsafe { SharedObject::open(path.as_ref()) }.map_err(io::Error::other)?;
+    let address = library.displacement();
+    // The descriptor's number is part of the name, so it must not pass to another file.
+    std::mem::forget((library, file));
+    Ok(address)
 }

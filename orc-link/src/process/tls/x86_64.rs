@@ -9,8 +9,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::first_access;
 use super::threads::{SLOT_OFFSET, Slot};
 
-/// `EM_X86_64`.
-pub(super) const MACHINE: u16 = 62;
 /// `R_X86_64_TPOFF64`: the relocation that asks the loader for a distance from the thread pointer.
 pub(super) const THREAD_POINTER_RELOCATION: u64 = 18;
 
