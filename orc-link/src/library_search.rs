@@ -53,9 +53,10 @@ type Result<T> = std::result::Result<T, LibrarySearchError>;
 
 /// The files that `-l name` stands for, in link order: shared libraries, archives or objects.
 ///
-/// `directories` are searched first, then the system's and GCC's. In each, `libNAME.so` is
-/// preferred to `libNAME.a`; a name of the form `:FILE` asks for exactly that file. If no directory
-/// has either, the highest `libNAME.so.VERSION` is taken. Linker scripts are expanded.
+/// `directories` are searched first, then those of `LIBRARY_PATH`, GCC and the system. In each,
+/// `libNAME.so` is preferred to `libNAME.a`. If no directory has either, the highest
+/// `libNAME.so.VERSION` is taken. A name of the form `:FILE` asks for exactly that file. Linker
+/// scripts are expanded.
 pub fn find_library(name: &str, directories: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut search = Search::new(directories);
     let Some(path) = search.library(name.as_ref()) else {
@@ -159,7 +160,7 @@ fn read_script(path: &Path) -> io::Result<Option<Vec<u8>>> {
     Ok((text.len() as u64 <= LARGEST_SCRIPT && script::is_script(&text)).then_some(text))
 }
 
-/// Where GCC and the system's linker look, in their order.
+/// Where GCC and the system's linker look.
 fn system_directories() -> Vec<PathBuf> {
     let architecture = std::env::consts::ARCH;
     let mut targets = entries(Path::new("/usr/lib/gcc"))
@@ -174,7 +175,9 @@ fn system_directories() -> Vec<PathBuf> {
     let roots = ["/usr", "", "/usr/local"];
     let system = [&format!("lib/{architecture}-linux-gnu"), "lib64", "lib"]
         .map(|directory| roots.map(|root| PathBuf::from(format!("{root}/{directory}"))));
-    gcc.chain(system.into_iter().flatten()).collect()
+    let variable = std::env::var_os("LIBRARY_PATH");
+    let chosen = variable.iter().flat_map(std::env::split_paths);
+    chosen.chain(gcc).chain(system.into_iter().flatten()).collect()
 }
 
 fn entries(directory: &Path) -> impl Iterator<Item = (OsString, PathBuf)> + use<> {

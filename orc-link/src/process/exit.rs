@@ -8,11 +8,11 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::io;
 use std::sync::OnceLock;
 
-use orc_core::fork::Lock;
+use orc_core::fork::{self, Lock};
 use orc_core::{Address, ExecutorError, ExitScope, Registration, WeakCode};
 
 use super::call::call;
@@ -25,6 +25,27 @@ unsafe extern "C" {
     fn __cxa_finalize(handle: *mut c_void);
 }
 
+/// Runs `work`, which takes the lock of the C library's list. A child must not inherit it locked.
+fn with_native_list<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: the version is a static string.
+    let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_bytes();
+    // Before 2.36, `fork` holds the lock of its handlers while it runs them, and `__cxa_finalize`
+    // takes that lock too. There, a `fork` that waited for this work would wait for ever.
+    if version < b"2.36".as_slice() { fork::at_rest(work) } else { fork::uninterrupted(work) }
+}
+
+/// Runs the C library's handlers for `handle`, and forgets its quick-exit and fork handlers.
+/// Returns `false` if a handler panicked. That one is struck off, and the rest are still there.
+///
+/// # Safety
+///
+/// The handlers must be safe to run.
+unsafe fn finalize(handle: Address) -> bool {
+    let function = Address::from_ptr(__cxa_finalize as *const ());
+    // SAFETY: as the caller promises.
+    with_native_list(|| unsafe { call(function, [handle.get() as usize, 0, 0]) }).is_ok()
+}
+
 #[derive(Clone, Copy)]
 struct Handler {
     function: Address,
@@ -32,6 +53,15 @@ struct Handler {
 }
 
 impl Handler {
+    /// # Safety
+    ///
+    /// The handler must be safe to run until `handle` is finalized.
+    unsafe fn add_to_native_list(self, handle: Address) -> c_int {
+        let (function, argument) = (self.function.as_ptr(), self.argument.as_ptr());
+        // SAFETY: as the caller promises.
+        with_native_list(|| unsafe { __cxa_atexit(function, argument, handle.as_ptr()) })
+    }
+
     /// # Safety
     ///
     /// The handler must have just been taken from the registry, so that its code is alive.
@@ -115,19 +145,20 @@ extern "C" fn run_overflow(_: *mut c_void) {
 }
 
 /// Makes [`run_overflow`] the newest entry of the C library's list, or withdraws it if it has
-/// nothing to run. No lock is held meanwhile, because the C library takes the one that `fork` holds
-/// while it waits for ours. Threads that race here leave at worst a spare entry.
+/// nothing to run. Threads that race here leave at worst a spare entry.
 fn place_overflow() -> c_int {
-    let handle = std::ptr::from_ref(&REGISTRY).cast_mut().cast();
+    let handle = Address::from_ptr(&REGISTRY);
     IS_WITHDRAWING.set(true);
     // SAFETY: only `run_overflow` is registered with this handle.
-    unsafe { __cxa_finalize(handle) };
+    unsafe { finalize(handle) };
     IS_WITHDRAWING.set(false);
     if REGISTRY.lock().overflow.is_empty() {
         return 0;
     }
+    let handler =
+        Handler { function: Address::from_ptr(run_overflow as *const ()), argument: Address::NULL };
     // SAFETY: the entry is withdrawn with the last scope that needs it.
-    unsafe { __cxa_atexit(run_overflow as _, std::ptr::null_mut(), handle) }
+    unsafe { handler.add_to_native_list(handle) }
 }
 
 /// The `__cxa_atexit` of JIT code.
@@ -142,9 +173,10 @@ pub(super) unsafe extern "C" fn register(
 ) -> c_int {
     let handler =
         Handler { function: Address::from_ptr(function), argument: Address::from_ptr(argument) };
-    let is_kept = REGISTRY.lock().keep(Address::from_ptr(handle), handler);
+    let handle = Address::from_ptr(handle);
+    let is_kept = REGISTRY.lock().keep(handle, handler);
     // SAFETY: as the caller promises.
-    if is_kept { place_overflow() } else { unsafe { __cxa_atexit(function, argument, handle) } }
+    if is_kept { place_overflow() } else { unsafe { handler.add_to_native_list(handle) } }
 }
 
 /// The handlers registered with one `__dso_handle`.
@@ -182,7 +214,6 @@ impl ExitScope for Scope {
 
 impl Drop for Scope {
     fn drop(&mut self) {
-        let finalize = Address::from_ptr(__cxa_finalize as *const ());
         let newest = || REGISTRY.lock().take_overflow(self.handle);
         let mut had_overflow = false;
         loop {
@@ -191,11 +222,8 @@ impl Drop for Scope {
                 // SAFETY: the scope's code is still there.
                 unsafe { handler.run() };
             }
-            // This also forgets the object's quick-exit and fork handlers. If a handler panics,
-            // the C library has already struck it off, and the next round runs the rest.
             // SAFETY: the scope's code is still there.
-            let finished = unsafe { call(finalize, [self.handle.get() as usize, 0, 0]) }.is_ok();
-            if finished && REGISTRY.lock().close(self.handle) {
+            if unsafe { finalize(self.handle) } && REGISTRY.lock().close(self.handle) {
                 break;
             }
         }

@@ -1,6 +1,7 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
 
 use orc_core::{Address, Allocation, Executor, ExitScope, Memory, Segment};
 use orc_link::InProcess;
@@ -181,5 +182,29 @@ fn memory_stays_flat_while_new_scopes_overlap_old_ones() {
         let warm = run(MANY);
         // A C library that kept every entry would have grown by 1.2 MiB.
         assert!(run(4 * MANY) < warm + MIB / 4);
+    });
+}
+
+#[test]
+fn a_child_can_use_scopes_whatever_other_threads_were_doing() {
+    alone(|| {
+        let done = std::sync::atomic::AtomicBool::new(false);
+        let use_scope = || Object::new().at_exit(ignore, 0);
+        use_scope();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Relaxed) {
+                    use_scope();
+                }
+            });
+            let child = || {
+                // SAFETY: this only ends a child that hangs.
+                unsafe { libc::alarm(20) };
+                use_scope();
+            };
+            let outcome = std::panic::catch_unwind(|| (0..200).for_each(|_| in_child(child)));
+            done.store(true, Relaxed);
+            outcome.unwrap();
+        });
     });
 }

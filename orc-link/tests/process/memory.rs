@@ -123,8 +123,9 @@ fn pages_between_live_objects_go_back_too() {
             large.push(memory);
             small.push(Constant::new(&executor, value));
         }
-        assert!(resident_bytes() > before + 38 * MIB);
+        assert!(resident_bytes() > before + 38 * MIB && mappings().len() < 100);
         drop(large);
+        assert!(mappings().len() < 100);
         assert!(resident_bytes() < before + 10 * MIB);
         assert!((0..).zip(&small).all(|(value, object)| object.call() == value));
     });
@@ -270,5 +271,33 @@ fn the_program_may_close_our_descriptor_and_reuse_its_number() {
         assert_eq!(Constant::new(&executor, 3).call(), 3);
         assert_eq!((file.stream_position().unwrap(), file.read(&mut [0]).unwrap()), (0, 0));
         assert_eq!(memory_descriptors().len(), 1);
+    });
+}
+
+#[test]
+fn a_child_that_skipped_the_fork_handlers_writes_its_own_code_too() {
+    alone(|| {
+        let executor = InProcess::new();
+        let memory = executor.allocate(&request(6, 0, 0)).unwrap();
+        // SAFETY: no other thread holds a lock, and the parent waits for the child.
+        unsafe {
+            let child = libc::syscall(libc::SYS_fork) as i32;
+            if child == 0 {
+                libc::_exit(Constant::in_memory(memory, 7).call() as i32);
+            }
+            let mut status = 0;
+            assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 7 << 8));
+        }
+        assert_eq!(read(&*memory, Segment::Code, 6), [0; 6]);
+    });
+}
+
+#[test]
+fn an_alignment_may_exceed_an_arena() {
+    alone(|| {
+        let mut request = request(6, 0, 8);
+        request.segments[Segment::Code].align = 1 << 30;
+        let object = Constant::in_memory(InProcess::new().allocate(&request).unwrap(), 3);
+        assert_eq!((object.0.address(Segment::Code).get() % (1 << 30), object.call()), (0, 3));
     });
 }

@@ -107,7 +107,7 @@ fn the_cpp_runtime_does_not_hide_our_replacements() {
 }
 
 #[test]
-fn code_in_an_arena_can_ask_for_the_next_definition() {
+fn the_loader_answers_questions_from_and_about_an_arena() {
     let executor = InProcess::new();
     let mut memory = executor.allocate(&request(16, 0, 0)).unwrap();
     // push rax; call rdx; pop rcx; ret
@@ -117,6 +117,13 @@ fn code_in_an_arena_can_ask_for_the_next_definition() {
     let call = unsafe { function::<Call>(memory.address(orc_core::Segment::Code)) };
     let next = call(libc::RTLD_NEXT, c"getpid".as_ptr(), libc::dlsym as *const ());
     assert_eq!(next, libc::getpid as *const ());
+
+    let mut info = std::mem::MaybeUninit::uninit();
+    // SAFETY: the address is only compared, and success fills the description.
+    unsafe {
+        assert_ne!(libc::dladdr(call as *const _, info.as_mut_ptr()), 0);
+        assert!(info.assume_init().dli_sname.is_null());
+    }
 }
 
 #[test]

@@ -1,14 +1,13 @@
-//! The memory of one object: filling it, and giving it back.
+//! The memory of one object.
 
-use std::fs::File;
-use std::io::{self, Write as _};
+use std::io;
 use std::ops::Range;
 
 use orc_core::{Address, Allocation, ExecutorError, Segment, Segments, Write};
-use rustix::fs::MemfdFlags;
 
 use super::arena::Arena;
-use super::{Needs, mem_file, pages};
+use super::store::Target;
+use super::{Needs, pages};
 
 /// From this size on, data is cleared by renewing its pages, most of which may be untouched.
 const LARGE_DATA: usize = 64 << 10;
@@ -47,24 +46,9 @@ impl Block {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "past the end of the segment"));
         }
         let address = range.start + offset as usize;
-        // SAFETY: the bytes lie in this block, and data is writable.
-        unsafe {
-            if segment == Segment::Data {
-                copy(bytes, address);
-                return Ok(());
-            }
-            if !self.owns_pages && mem_file::write(address, bytes)? {
-                return Ok(());
-            }
-        }
-        let pages = pages::around(&(address..address + bytes.len()));
-        // SAFETY: the pages are this block's alone, and its code does not run before it is written.
-        if self.owns_pages && unsafe { unprotect_and_copy(&pages, segment, address, bytes) }.is_ok()
-        {
-            return Ok(());
-        }
-        // SAFETY: without the memory file, whoever else changes a shared page holds the same lock.
-        self.arena.exclusively(|| unsafe { replace_pages(&pages, segment, address, bytes) })
+        let target = Target { arena: self.arena, segment, owns_pages: self.owns_pages };
+        // SAFETY: the bytes lie in this block, whose code does not run before it is written.
+        unsafe { target.store(address, bytes) }
     }
 
     /// Keeps the rule that free data is zeros, and writable.
@@ -82,56 +66,6 @@ impl Block {
             if renewed.is_empty() { Ok(()) } else { pages::renew(&renewed, Segment::Data) }
         }
     }
-}
-
-/// # Safety
-///
-/// The destination must be writable, and the caller's.
-unsafe fn copy(bytes: &[u8], address: usize) {
-    // SAFETY: as the caller promises.
-    unsafe { pages::pointer::<u8>(address).copy_from(bytes.as_ptr(), bytes.len()) };
-}
-
-/// Makes `pages` writable for a moment. `PR_SET_MDWE` forbids making them executable again.
-///
-/// # Safety
-///
-/// The caller must own the pages, which must cover the destination, and none may be executing.
-unsafe fn unprotect_and_copy(
-    pages: &Range<usize>,
-    segment: Segment,
-    address: usize,
-    bytes: &[u8],
-) -> io::Result<()> {
-    // SAFETY: as the caller promises.
-    unsafe {
-        pages::protect(pages, Segment::Data)?;
-        copy(bytes, address);
-        pages::protect(pages, segment)
-    }
-}
-
-/// Maps an edited copy over `pages`. This is the last resort, because each use costs a mapping.
-///
-/// # Safety
-///
-/// The caller must own the destination. The pages must cover it, and nobody may change them.
-unsafe fn replace_pages(
-    pages: &Range<usize>,
-    segment: Segment,
-    address: usize,
-    bytes: &[u8],
-) -> io::Result<()> {
-    // SAFETY: all of an arena's regions are readable, and nobody changes these pages.
-    let read = |it: Range<usize>| unsafe {
-        std::slice::from_raw_parts(pages::pointer(it.start), it.len())
-    };
-    let mut file = File::from(rustix::fs::memfd_create(c"orc-code", MemfdFlags::CLOEXEC)?);
-    [read(pages.start..address), bytes, read(address + bytes.len()..pages.end)]
-        .into_iter()
-        .try_for_each(|part| file.write_all(part))?;
-    // SAFETY: the file differs from the pages only in bytes that the caller owns.
-    unsafe { pages::replace(pages, segment, file) }
 }
 
 impl Allocation for Block {

@@ -6,21 +6,22 @@
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::mem::ManuallyDrop;
-use std::os::fd::{FromRawFd, IntoRawFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 
-use orc_core::{Segment, fork};
+use orc_core::Segment;
+use orc_core::fork::{self, Lock};
 use rustix::io::Errno;
+use rustix::mm::Advice;
 
 use super::pages::{self, Mapping};
 
 const UNOPENED: RawFd = -1;
-const REFUSED: RawFd = -2;
 
-/// The descriptor, or one of the two states above.
-static STATE: AtomicI32 = AtomicI32::new(UNOPENED);
+static DESCRIPTOR: AtomicI32 = AtomicI32::new(UNOPENED);
+static IS_REFUSED: AtomicBool = AtomicBool::new(false);
 
 /// The file position that marks a descriptor as ours. `pwrite` leaves the position alone, and an
 /// ordinary file cannot have one with the top bit set.
@@ -29,12 +30,10 @@ const SIGNATURE: u64 = 0x8000_6f72_636a_6974;
 /// Keeps clear of the numbers that a program expects its own first files to get.
 const LOWEST_DESCRIPTOR: RawFd = 32;
 
-/// Whether a [`write`] can be expected to work.
+/// Whether a [`write()`] can be expected to work.
 pub(super) fn is_available() -> bool {
-    match STATE.load(Acquire) {
-        UNOPENED => matches!(descriptor(), Ok(Some(_))),
-        state => state != REFUSED,
-    }
+    !IS_REFUSED.load(Acquire)
+        && (DESCRIPTOR.load(Acquire) != UNOPENED || matches!(descriptor(), Ok(Some(_))))
 }
 
 /// Stores `bytes` at `address`, or returns `false` if the system does not let this process do so.
@@ -54,7 +53,7 @@ fn refusal_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         _ => {
             tracing::debug!(%cause, "cannot write through /proc; objects get whole pages");
             // Another thread may be using the descriptor, so it cannot be closed.
-            STATE.store(REFUSED, Release);
+            IS_REFUSED.store(true, Release);
             Ok(None)
         }
     })
@@ -71,28 +70,57 @@ fn is_ours(descriptor: RawFd) -> bool {
 }
 
 fn descriptor() -> io::Result<Option<RawFd>> {
-    match STATE.load(Acquire) {
-        REFUSED => Ok(None),
+    if IS_REFUSED.load(Acquire) {
+        return Ok(None);
+    }
+    let Some(is_same_process) = refusal_as_none(watch_for_forks())? else { return Ok(None) };
+    if !is_same_process.load(Acquire) {
+        forget_inherited(is_same_process);
+    }
+    match DESCRIPTOR.load(Acquire) {
         current if is_ours(current) => Ok(Some(current)),
         stale => fork::uninterrupted(|| reopen(stale)),
     }
 }
 
+/// A flag that the kernel clears in a child. Unlike a fork handler, it also notices a child that
+/// was made with `_Fork` or a bare system call.
+fn watch_for_forks() -> io::Result<&'static AtomicBool> {
+    static FLAG: AtomicUsize = AtomicUsize::new(0);
+    if FLAG.load(Acquire) == 0 {
+        let page = Mapping::new(0, pages::size())?;
+        // SAFETY: the page was mapped just now. Kernels before 4.14 refuse the advice, and leave
+        // it to the handler, which the C library forgets if this library is unloaded.
+        unsafe {
+            pages::renew(page.range(), Segment::Data)?;
+            let start = pages::pointer(page.range().start);
+            let _ = rustix::mm::madvise(start, pages::size(), Advice::LinuxWipeOnFork);
+            libc::pthread_atfork(None, None, Some(close_in_child));
+        }
+        if FLAG.compare_exchange(0, page.range().start, AcqRel, Acquire).is_ok() {
+            std::mem::forget(page);
+        }
+    }
+    // SAFETY: the page is writable, and is never unmapped.
+    Ok(unsafe { AtomicBool::from_ptr(pages::pointer(FLAG.load(Acquire))) })
+}
+
+#[cold]
+fn forget_inherited(is_same_process: &AtomicBool) {
+    static ONE_AT_A_TIME: Lock<()> = Lock::new(());
+    let _only_thread = ONE_AT_A_TIME.lock();
+    if !is_same_process.load(Acquire) {
+        close_in_child();
+        is_same_process.store(true, Release);
+    }
+}
+
 #[cold]
 fn reopen(stale: RawFd) -> io::Result<Option<RawFd>> {
-    static HAS_FORK_HANDLER: AtomicBool = AtomicBool::new(false);
-    if !HAS_FORK_HANDLER.swap(true, AcqRel) {
-        // SAFETY: the C library forgets the handler if this library is unloaded.
-        unsafe { libc::pthread_atfork(None, None, Some(close_in_child)) };
-    }
     let Some(file) = refusal_as_none(open())? else { return Ok(None) };
-    let opened = file.into_raw_fd();
-    match STATE.compare_exchange(stale, opened, AcqRel, Acquire) {
-        Ok(_) => Ok(Some(opened)),
-        Err(_) => {
-            drop(ManuallyDrop::into_inner(borrow(opened)));
-            descriptor()
-        }
+    match DESCRIPTOR.compare_exchange(stale, file.as_raw_fd(), AcqRel, Acquire) {
+        Ok(_) => Ok(Some(file.into_raw_fd())),
+        Err(_) => descriptor(),
     }
 }
 
@@ -115,10 +143,7 @@ fn open() -> io::Result<File> {
 }
 
 extern "C" fn close_in_child() {
-    let inherited = STATE.load(Acquire);
-    if inherited != REFUSED {
-        STATE.store(UNOPENED, Release);
-    }
+    let inherited = DESCRIPTOR.swap(UNOPENED, AcqRel);
     if is_ours(inherited) {
         drop(ManuallyDrop::into_inner(borrow(inherited)));
     }

@@ -11,6 +11,7 @@ mod mem_file;
 pub(super) mod pages;
 mod placement;
 mod space;
+mod store;
 
 use std::io;
 use std::ops::Range;

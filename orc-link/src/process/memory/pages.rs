@@ -26,7 +26,7 @@ pub(in crate::process) fn up(address: usize) -> usize {
 }
 
 /// The pages that lie wholly inside `range`.
-pub(super) fn inside(range: &Range<usize>) -> Range<usize> {
+pub(in crate::process) fn inside(range: &Range<usize>) -> Range<usize> {
     let start = up(range.start).min(range.end);
     start..down(range.end).max(start)
 }
@@ -96,6 +96,15 @@ pub(super) unsafe fn protect(pages: &Range<usize>, segment: Segment) -> io::Resu
 pub(in crate::process) unsafe fn discard(pages: &Range<usize>) -> io::Result<()> {
     // SAFETY: as the caller promises.
     Ok(unsafe { mm::madvise(pointer(pages.start), pages.len(), Advice::LinuxDontNeed) }?)
+}
+
+/// Faults writable `pages` in with one system call, if there are enough of them for that to pay.
+pub(in crate::process) fn prefault(pages: &Range<usize>) {
+    if pages.len() >= 8 * size() {
+        // SAFETY: this changes no contents. Where it fails, the pages are faulted in one by one.
+        let _ =
+            unsafe { mm::madvise(pointer(pages.start), pages.len(), Advice::LinuxPopulateWrite) };
+    }
 }
 
 /// Inaccessible pages that nobody else can map until this is dropped.

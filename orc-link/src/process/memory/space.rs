@@ -97,10 +97,10 @@ impl Space {
         self.add_hole(range, true);
     }
 
-    /// If enough is idle, passes the whole pages freed since last time to `release`.
-    /// Returns whether it did.
+    /// If enough is idle or the top has fallen far, passes the whole pages freed since last time
+    /// to `release`. Returns whether it did.
     pub(super) fn trim(&mut self, mut release: impl FnMut(Range<usize>)) -> bool {
-        if self.idle < IDLE_LIMIT {
+        if self.idle.max(self.peak - self.top) < IDLE_LIMIT {
             return false;
         }
         self.idle = 0;

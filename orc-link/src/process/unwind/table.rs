@@ -122,6 +122,8 @@ impl SearchTable {
     pub(in crate::process) fn grow_to(&self, top: usize) {
         let (old, new) = (self.in_use.load(Relaxed), self.index(top));
         if old < new {
+            let added = self.slots[old..new].as_ptr_range();
+            pages::prefault(&pages::inside(&(added.start.addr()..added.end.addr())));
             self.vacate(old..new);
             self.in_use.store(new, Relaxed);
         }
