@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use orc_core::{Layer, Linker, Object, Responsibility, Result};
 
-use crate::llvm::{Ir, OwnedModule};
-use crate::{Error, Level, Module, Target, pool, prepare};
+use crate::llvm::{Constructs, OwnedModule};
+use crate::{Error, Level, Module, Target, census, pool, prepare};
 
 /// A back end.
 pub trait Compiler: Send + Sync + 'static {
@@ -35,10 +35,10 @@ impl LlvmCompiler {
         Self { target, level, fresh_pipelines: false }
     }
 
-    /// Builds the code generator's passes anew for every module.
+    /// Builds all of the code generator's passes anew for every module.
     ///
     /// That gives the same bytes, and takes several times as long for a small module. Use it to
-    /// rule out their reuse as the cause of a fault.
+    /// rule out the choice and reuse of passes as the cause of a fault.
     #[must_use]
     pub fn with_fresh_pipelines(self) -> Self {
         Self { fresh_pipelines: true, ..self }
@@ -50,15 +50,12 @@ impl LlvmCompiler {
                 prepare::retarget(ir, &self.target, machine)?;
                 prepare::add_unwind_tables(ir);
                 prepare::make_position_independent(ir);
-                let fresh = self.fresh_pipelines || leaves_state_behind(ir);
-                if fresh {
-                    machine.discard_pipeline();
-                }
-                let object = machine.emit(ir);
-                if fresh {
-                    machine.discard_pipeline();
-                }
-                object
+                let constructs = if self.fresh_pipelines {
+                    Constructs::all()
+                } else {
+                    census::take(ir, &self.target)
+                };
+                machine.emit(ir, constructs, |pass| census::needs_pass(constructs, pass))
             })
         })
     }
@@ -74,16 +71,6 @@ impl Compiler for LlvmCompiler {
             Err(error) => Err(error.blame(name)),
         }
     }
-}
-
-/// Whether the module involves parts of the code generator that are not reset between modules:
-/// references to debug metadata, the assembler's macros and modes, and garbage collectors' tables.
-fn leaves_state_behind(ir: Ir<'_>) -> bool {
-    ir.has_debug_info()
-        || !ir.assembly().is_empty()
-        || ir
-            .functions()
-            .any(|function| function.has_garbage_collector() || function.has_inline_assembly())
 }
 
 /// The layer that compiles modules and hands the objects to a linker.

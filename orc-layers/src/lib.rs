@@ -29,6 +29,7 @@
 
 mod assembly;
 mod bitcode;
+mod census;
 mod compile;
 mod error;
 mod llvm;
@@ -46,4 +47,4 @@ pub use llvm::Context;
 pub use llvm_sys;
 pub use module::Module;
 pub use target::{Level, Target};
-pub use transform::{Optimizer, Passes, Transform, TransformError, TransformLayer};
+pub use transform::{Optimizer, Passes, Transform, TransformLayer};

@@ -100,7 +100,9 @@ pub(crate) fn add_unwind_tables(ir: Ir<'_>) {
     static UNWIND_TABLE: LazyLock<Attribute> = LazyLock::new(|| Attribute::named("uwtable"));
     /// Right at every instruction, as a profiler needs.
     const ASYNCHRONOUS: u64 = 2;
-    for function in ir.functions().filter(|function| function.has_body()) {
-        function.default_attribute(*UNWIND_TABLE, ASYNCHRONOUS);
+    for function in
+        ir.functions().filter(|function| function.has_body() && !function.has(*UNWIND_TABLE))
+    {
+        function.add(*UNWIND_TABLE, ASYNCHRONOUS);
     }
 }

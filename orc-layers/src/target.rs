@@ -123,6 +123,10 @@ impl Target {
         })
     }
 
+    pub(crate) fn is_host(&self) -> bool {
+        self.0.is_none()
+    }
+
     fn from_spec(spec: Spec) -> Self {
         Self(Some(Arc::new(spec)))
     }

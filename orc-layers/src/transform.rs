@@ -3,13 +3,10 @@
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
-use orc_core::{Layer, Responsibility, Result};
+use orc_core::{BoxError, Layer, Responsibility, Result};
 
 use crate::llvm::OwnedModule;
 use crate::{Error, Level, Module, Target, pool, prepare};
-
-/// Why a [`Transform`] failed.
-pub type TransformError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A change to a module. Any closure of the same shape is one.
 pub trait Transform: Send + Sync + 'static {
@@ -18,14 +15,14 @@ pub trait Transform: Send + Sync + 'static {
     /// # Errors
     ///
     /// Any error, which fails those symbols.
-    fn apply(&self, module: &mut Module) -> Result<(), TransformError>;
+    fn apply(&self, module: &mut Module) -> Result<(), BoxError>;
 }
 
 impl<F> Transform for F
 where
-    F: Fn(&mut Module) -> Result<(), TransformError> + Send + Sync + 'static,
+    F: Fn(&mut Module) -> Result<(), BoxError> + Send + Sync + 'static,
 {
-    fn apply(&self, module: &mut Module) -> Result<(), TransformError> {
+    fn apply(&self, module: &mut Module) -> Result<(), BoxError> {
         self(module)
     }
 }
@@ -163,7 +160,7 @@ impl Optimizer {
 }
 
 impl Transform for Optimizer {
-    fn apply(&self, module: &mut Module) -> Result<(), TransformError> {
+    fn apply(&self, module: &mut Module) -> Result<(), BoxError> {
         Ok(self.optimize(module)?)
     }
 }

@@ -1,4 +1,4 @@
-//! A view of a function's type, attributes and body.
+//! A view of a function's type and attributes.
 
 use std::marker::PhantomData;
 
@@ -6,6 +6,7 @@ use llvm_sys::core::*;
 use llvm_sys::prelude::{LLVMContextRef, LLVMTypeRef, LLVMValueRef};
 use llvm_sys::{LLVMAttributeFunctionIndex, LLVMCallConv, LLVMTypeKind};
 use orc_core::ValueType;
+use smallvec::SmallVec;
 
 use super::ir::list;
 use super::shim;
@@ -34,6 +35,10 @@ impl<'a> Function<'a> {
     /// `raw` is a function whose context this thread holds for `'a`.
     pub(super) unsafe fn new(raw: LLVMValueRef) -> Self {
         Self(raw, PhantomData)
+    }
+
+    pub(super) fn raw(self) -> LLVMValueRef {
+        self.0
     }
 
     fn context(self) -> LLVMContextRef {
@@ -77,16 +82,12 @@ impl<'a> Function<'a> {
         }
     }
 
-    /// Adds an attribute that takes a number, unless the function has it.
-    pub(crate) fn default_attribute(self, attribute: Attribute, value: u64) {
+    /// Adds an attribute that takes a number.
+    pub(crate) fn add(self, attribute: Attribute, value: u64) {
         // SAFETY: this is a function, and the attribute is made in its context.
         unsafe {
-            if LLVMGetEnumAttributeAtIndex(self.0, LLVMAttributeFunctionIndex, attribute.0)
-                .is_null()
-            {
-                let added = LLVMCreateEnumAttribute(self.context(), attribute.0, value);
-                LLVMAddAttributeAtIndex(self.0, LLVMAttributeFunctionIndex, added);
-            }
+            let added = LLVMCreateEnumAttribute(self.context(), attribute.0, value);
+            LLVMAddAttributeAtIndex(self.0, LLVMAttributeFunctionIndex, added);
         }
     }
 
@@ -119,24 +120,29 @@ impl<'a> Function<'a> {
         }
     }
 
-    pub(crate) fn has_garbage_collector(self) -> bool {
+    pub(crate) fn has(self, attribute: Attribute) -> bool {
         // SAFETY: this is a function.
-        !unsafe { LLVMGetGC(self.0) }.is_null()
+        !unsafe { LLVMGetEnumAttributeAtIndex(self.0, LLVMAttributeFunctionIndex, attribute.0) }
+            .is_null()
     }
 
-    pub(crate) fn has_inline_assembly(self) -> bool {
-        // SAFETY: the body does not change during the walk, and only calls are asked their callee.
+    pub(crate) fn text_attribute_keys(self) -> impl Iterator<Item = &'a [u8]> {
+        // SAFETY: there is room for every attribute, and the context keeps them all.
         unsafe {
-            list(LLVMGetFirstBasicBlock(self.0), LLVMGetNextBasicBlock)
-                .flat_map(|block| list(LLVMGetFirstInstruction(block), LLVMGetNextInstruction))
-                .any(|instruction| {
-                    use llvm_sys::LLVMOpcode::{LLVMCall, LLVMCallBr, LLVMInvoke};
-                    matches!(
-                        LLVMGetInstructionOpcode(instruction),
-                        LLVMCall | LLVMCallBr | LLVMInvoke
-                    ) && !LLVMIsAInlineAsm(LLVMGetCalledValue(instruction)).is_null()
-                })
+            let count = LLVMGetAttributeCountAtIndex(self.0, LLVMAttributeFunctionIndex);
+            let mut all = SmallVec::<[_; 16]>::from_elem(std::ptr::null_mut(), count as usize);
+            LLVMGetAttributesAtIndex(self.0, LLVMAttributeFunctionIndex, all.as_mut_ptr());
+            all.into_iter().filter(|&attribute| LLVMIsStringAttribute(attribute) != 0).map(
+                |attribute| shim::borrow(|length| LLVMGetStringAttributeKind(attribute, length)),
+            )
         }
+    }
+
+    pub(crate) fn has_metadata(self) -> bool {
+        let mut count = 0;
+        // SAFETY: this is a function, and the copy is ours to free.
+        unsafe { LLVMDisposeValueMetadataEntries(LLVMGlobalCopyAllMetadata(self.0, &mut count)) };
+        count > 0
     }
 }
 

@@ -140,7 +140,8 @@ impl<'a> Ir<'a> {
             } else {
                 let byte = LLVMInt8TypeInContext(context);
                 let variable = LLVMAddGlobal(self.0, byte, c"".as_ptr());
-                LLVMSetInitializer(variable, LLVMConstNull(byte));
+                // A zero could be emitted as a common symbol, which assembly cannot rebind.
+                LLVMSetInitializer(variable, LLVMConstAllOnes(byte));
                 variable
             };
             LLVMSetValueName2(global, name.as_ptr().cast(), name.len());
@@ -154,9 +155,9 @@ impl<'a> Ir<'a> {
         unsafe { LLVMGetModuleDebugMetadataVersion(self.0) == LLVMDebugMetadataVersion() }
     }
 
-    pub(crate) fn has_debug_info(self) -> bool {
+    pub(crate) fn has_named_metadata(self, name: &str) -> bool {
         // SAFETY: the module is ours to use.
-        unsafe { LLVMGetNamedMetadataNumOperands(self.0, c"llvm.dbg.cu".as_ptr()) > 0 }
+        !unsafe { LLVMGetNamedMetadata(self.0, name.as_ptr().cast(), name.len()) }.is_null()
     }
 
     pub(super) fn strip_debug_info(self) {

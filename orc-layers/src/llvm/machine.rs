@@ -1,6 +1,6 @@
 //! Target machines, and the passes that they run.
 
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::Once;
 
@@ -9,9 +9,12 @@ use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::*;
 
-use super::{Ir, shim};
+use super::{Constructs, Ir, shim};
 use crate::error::excerpt;
 use crate::{Error, Level};
+
+/// How many pipelines a machine keeps.
+const MAX_PIPELINES: usize = 12;
 
 /// What LLVM needs to be told about a target.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,8 +58,8 @@ impl Platform {
 /// A generator of position-independent, small-model code. Use and drop it inside LLVM.
 pub(crate) struct Machine {
     raw: LLVMTargetMachineRef,
-    /// The passes that compiled the last module, kept for the next.
-    pipeline: Option<Pipeline>,
+    /// The passes that compiled recent modules, by what those used. The most recent are last.
+    pipelines: Vec<(Constructs, Pipeline)>,
 }
 
 // SAFETY: a machine belongs to no thread, and its users have it to themselves.
@@ -93,7 +96,7 @@ impl Machine {
                 return Err(unknown());
             }
             shim::orc_use_init_array(raw);
-            Ok(Self { raw, pipeline: None })
+            Ok(Self { raw, pipelines: Vec::new() })
         }
     }
 
@@ -106,12 +109,6 @@ impl Machine {
     pub(crate) fn knows_feature(&self, switch: &[u8]) -> bool {
         // SAFETY: the machine is alive.
         matches!(switch, [b'+' | b'-', name @ ..] if unsafe { shim::orc_knows_feature(self.raw, name.into()) })
-    }
-
-    /// Whether the machine is as a list of known switches says.
-    pub(crate) fn has_features(&self, switches: &str) -> bool {
-        // SAFETY: the machine is alive.
-        unsafe { shim::orc_has_features(self.raw, switches.into()) }
     }
 
     /// Gives `ir` the machine's triple and data layout.
@@ -144,36 +141,50 @@ impl Machine {
         }
     }
 
-    /// Compiles a valid, stamped module with the passes that compiled the last, if there are any.
+    /// Compiles a valid, stamped module with the passes that `wanted` picks by name. Unless they
+    /// are stateful, those passes then serve every module with the same `constructs`.
     ///
     /// They watch the module's values, so it must go before another thread gets the machine.
-    pub(crate) fn emit(&mut self, ir: Ir<'_>) -> Result<Vec<u8>, Error> {
-        let pipeline = match &self.pipeline {
-            Some(pipeline) => pipeline,
-            None => {
-                // SAFETY: the pipeline is dropped before the machine.
-                let created = NonNull::new(unsafe { shim::orc_create_pipeline(self.raw) });
-                let created =
-                    created.ok_or_else(|| Error::UnknownTarget { triple: ir.triple() })?;
-                self.pipeline.insert(Pipeline(created))
-            }
+    pub(crate) fn emit(
+        &mut self,
+        ir: Ir<'_>,
+        constructs: Constructs,
+        wanted: impl Fn(&[u8]) -> bool,
+    ) -> Result<Vec<u8>, Error> {
+        let pipeline = match self.pipelines.iter().rposition(|(key, _)| *key == constructs) {
+            Some(index) => self.pipelines.remove(index).1,
+            None => self
+                .create_pipeline(wanted)
+                .ok_or_else(|| Error::UnknownTarget { triple: ir.triple() })?,
         };
         // SAFETY: both are ours to use, and the object is copied at once.
-        unsafe {
-            let object = shim::orc_run_pipeline(pipeline.0.as_ptr(), ir.raw());
-            Ok(std::slice::from_raw_parts(object.start.cast::<u8>(), object.length).to_vec())
+        let object =
+            unsafe { shim::orc_run_pipeline(pipeline.0.as_ptr(), ir.raw()).bytes() }.to_vec();
+        if !constructs.contains(Constructs::STATEFUL) {
+            self.pipelines.push((constructs, pipeline));
+            self.pipelines.drain(..self.pipelines.len().saturating_sub(MAX_PIPELINES));
         }
+        Ok(object)
     }
 
-    /// Makes the next module get new passes.
-    pub(crate) fn discard_pipeline(&mut self) {
-        self.pipeline = None;
+    fn create_pipeline<F: Fn(&[u8]) -> bool>(&self, wanted: F) -> Option<Pipeline> {
+        unsafe extern "C" fn ask<F: Fn(&[u8]) -> bool>(
+            wanted: *const c_void,
+            name: shim::Slice,
+        ) -> bool {
+            // SAFETY: the shim passes back the pointer below, with a pass's name.
+            unsafe { (*wanted.cast::<F>())(name.bytes()) }
+        }
+        // SAFETY: `wanted` is asked only during the call. No pipeline outlives its machine.
+        let raw =
+            unsafe { shim::orc_create_pipeline(self.raw, ask::<F>, (&raw const wanted).cast()) };
+        NonNull::new(raw).map(Pipeline)
     }
 }
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        self.discard_pipeline();
+        self.pipelines.clear();
         // SAFETY: nothing borrows the machine any more.
         unsafe { LLVMDisposeTargetMachine(self.raw) };
     }

@@ -1,5 +1,6 @@
 //! Safe wrappers around LLVM. They hold the crate's `unsafe` code, and leave decisions to the rest.
 
+mod body;
 mod context;
 mod enter;
 mod fatal;
@@ -11,6 +12,7 @@ mod owned;
 mod shim;
 mod variables;
 
+pub(crate) use body::Constructs;
 pub use context::Context;
 pub(crate) use enter::enter;
 pub(crate) use function::{Attribute, Function};

@@ -8,6 +8,7 @@
 #include "llvm/IR/Module.h"
 #include "llvm/IR/Verifier.h"
 #include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/PassInfo.h"
 #include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Target/TargetMachine.h"
@@ -26,6 +27,26 @@ struct Pipeline {
   SmallVector<char, 0> object;
   raw_svector_ostream stream{object};
   legacy::PassManager passes;
+};
+
+using Wanted = bool (*)(const void *data, Slice name);
+
+struct Sieve : legacy::PassManagerBase {
+  legacy::PassManager &passes;
+  Wanted wanted;
+  const void *data;
+
+  Sieve(legacy::PassManager &passes, Wanted wanted, const void *data)
+      : passes(passes), wanted(wanted), data(data) {}
+
+  void add(Pass *pass) override {
+    const PassInfo *info = Pass::lookupPassInfo(pass->getPassID());
+    StringRef name = info ? info->getPassArgument() : pass->getPassName();
+    if (wanted(data, {name.data(), name.size()}))
+      passes.add(pass);
+    else
+      delete pass;
+  }
 };
 
 TargetMachine &machineOf(LLVMTargetMachineRef machine) {
@@ -150,10 +171,6 @@ bool orc_knows_feature(LLVMTargetMachineRef machine, Slice name) {
   return found != features.end() && StringRef(found->Key) == StringRef(name);
 }
 
-bool orc_has_features(LLVMTargetMachineRef machine, Slice features) {
-  return machineOf(machine).getMCSubtargetInfo()->checkFeatures(features);
-}
-
 void orc_use_init_array(LLVMTargetMachineRef machine) {
   machineOf(machine).Options.UseInitArray = true;
 }
@@ -163,12 +180,13 @@ void orc_copy_target(LLVMTargetMachineRef machine, LLVMModuleRef module) {
   unwrap(module)->setDataLayout(machineOf(machine).createDataLayout());
 }
 
-Pipeline *orc_create_pipeline(LLVMTargetMachineRef reference) {
+Pipeline *orc_create_pipeline(LLVMTargetMachineRef reference, Wanted wanted, const void *data) {
   TargetMachine &machine = machineOf(reference);
   auto pipeline = std::make_unique<Pipeline>();
   pipeline->passes.add(new TargetLibraryInfoWrapperPass(machine.getTargetTriple()));
+  Sieve sieve(pipeline->passes, wanted, data);
   MCContext *context;
-  bool failed = machine.addPassesToEmitMC(pipeline->passes, context, pipeline->stream);
+  bool failed = machine.addPassesToEmitMC(sieve, context, pipeline->stream);
   return failed ? nullptr : pipeline.release();
 }
 

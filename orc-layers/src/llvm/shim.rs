@@ -12,8 +12,8 @@ use llvm_sys::target_machine::LLVMTargetMachineRef;
 /// Borrowed bytes.
 #[repr(C)]
 pub(super) struct Slice<'a> {
-    pub(super) start: *const c_char,
-    pub(super) length: usize,
+    start: *const c_char,
+    length: usize,
     bytes: PhantomData<&'a [u8]>,
 }
 
@@ -21,6 +21,13 @@ impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Slice<'a> {
     fn from(bytes: &'a T) -> Self {
         let bytes = bytes.as_ref();
         Self { start: bytes.as_ptr().cast(), length: bytes.len(), bytes: PhantomData }
+    }
+}
+
+impl<'a> Slice<'a> {
+    pub(super) fn bytes(&self) -> &'a [u8] {
+        // SAFETY: a slice is made from such bytes, here or by the shim, and never starts at null.
+        unsafe { std::slice::from_raw_parts(self.start.cast(), self.length) }
     }
 }
 
@@ -74,14 +81,17 @@ unsafe extern "C" {
     );
     pub(super) fn orc_knows_cpu(machine: LLVMTargetMachineRef, name: Slice) -> bool;
     pub(super) fn orc_knows_feature(machine: LLVMTargetMachineRef, name: Slice) -> bool;
-    /// Whether each of a list such as `+avx,-fma` is already so.
-    pub(super) fn orc_has_features(machine: LLVMTargetMachineRef, features: Slice) -> bool;
     pub(super) fn orc_use_init_array(machine: LLVMTargetMachineRef);
     /// Sets the module's triple and data layout, without going through their text.
     pub(super) fn orc_copy_target(machine: LLVMTargetMachineRef, module: LLVMModuleRef);
 
     /// Null if the target cannot write objects. The pipeline borrows the machine.
-    pub(super) fn orc_create_pipeline(machine: LLVMTargetMachineRef) -> *mut Pipeline;
+    /// It has the passes that are `wanted`, and the analyses that those require.
+    pub(super) fn orc_create_pipeline(
+        machine: LLVMTargetMachineRef,
+        wanted: unsafe extern "C" fn(data: *const c_void, name: Slice) -> bool,
+        data: *const c_void,
+    ) -> *mut Pipeline;
     /// The object, which lasts until the pipeline is next used.
     pub(super) fn orc_run_pipeline<'a>(pipeline: *mut Pipeline, module: LLVMModuleRef)
     -> Slice<'a>;

@@ -22,24 +22,61 @@ fn reused_and_fresh_pipelines_give_the_same_bytes() {
     const STACK_MAP: &str = "define void @f(i64 %x) {
         call void (i64, i32, ...) @llvm.experimental.stackmap(i64 1, i32 0, i64 %x)
         ret void }";
-    let mut inputs = vec![ANSWER.into(), STACK_MAP.into(), clang("", MACRO)];
-    for flags in [
-        "-O0",
-        "-O2",
-        "-O2 -g",
-        "-Os -fstack-protector-all -fcf-protection",
-        "-O2 -ffast-math -fpatchable-function-entry=4 -fno-asynchronous-unwind-tables",
-        "-O1 -fsplit-stack -gdwarf-4",
-        "-O1 -fpseudo-probe-for-profiling",
-        "-O1 -fxray-instrument -fxray-instruction-threshold=1",
-    ] {
-        let portable = !["cf-protection", "split-stack"].iter().any(|flag| flags.contains(flag));
-        if portable || cfg!(target_arch = "x86_64") {
-            inputs.extend([clang(flags, C_PROGRAM), clang(&format!("-xc++ {flags}"), CXX_PROGRAM)]);
-        }
-    }
     // Alone in a process, every module follows the one before it on the same machine.
     silently(|| {
+        let mut inputs = vec![ANSWER.into(), STACK_MAP.into(), clang("", MACRO)];
+        // Each has one of the constructs by which passes are chosen, and none of the others.
+        for source in [
+            "long f(long *p, long n) { return p[n & 3] * n / 7; }",
+            "int g(void); int f(int n) { return n > 3 ? g() + 1 : n; }",
+            "long f(long *p, long n) { long s = 0; while (n--) s ^= p[n * 3] + 9999999999; return s; }",
+            "int f(int *p) { return __atomic_fetch_nand(p, 3, __ATOMIC_SEQ_CST); }",
+            "int f(char *a, char *b) { return !__builtin_memcmp(a, b, 12); }",
+            "void g(char *); void f(void) { { char a[99]; g(a); } { char b[99]; g(b); } }",
+            "long double f(long double x) { return x * x; }",
+            "double f(double x) { return __builtin_sqrt(x); }",
+            "void f(_BitInt(200) *p) { p[0] /= p[1]; }",
+            "__thread int a; static __thread int b, c; int f(void) { return a + b++ + c++; }",
+        ] {
+            inputs.push(clang("-O1", source));
+        }
+        if cfg!(target_arch = "x86_64") {
+            for flags in [
+                "-mretpoline",
+                "-mlvi-hardening",
+                "-mseses",
+                "-mspeculative-load-hardening",
+                "-mfunction-return=thunk-extern",
+                "-fsanitize=kcfi",
+                "-fsanitize=safe-stack",
+                "-pg -mfentry",
+                "-finstrument-functions-after-inlining",
+            ] {
+                inputs.push(clang(
+                    &format!("-O1 {flags}"),
+                    "int f(int (**g)(char *)) { char a[9]; return (*g)(a) + 1; }",
+                ));
+            }
+        }
+        for flags in [
+            "-O0",
+            "-O2",
+            "-O2 -g",
+            "-Os -fstack-protector-all -fcf-protection",
+            "-O2 -ffast-math -fpatchable-function-entry=4 -fno-asynchronous-unwind-tables",
+            "-O1 -fsplit-stack -gdwarf-4",
+            "-O1 -fpseudo-probe-for-profiling",
+            "-O1 -fxray-instrument -fxray-instruction-threshold=1",
+        ] {
+            let portable =
+                !["cf-protection", "split-stack"].iter().any(|flag| flags.contains(flag));
+            if portable || cfg!(target_arch = "x86_64") {
+                inputs.extend([
+                    clang(flags, C_PROGRAM),
+                    clang(&format!("-xc++ {flags}"), CXX_PROGRAM),
+                ]);
+            }
+        }
         for level in [Level::O0, Level::O2] {
             let reusing = LlvmCompiler::new(Target::host(), level);
             let fresh = reusing.clone().with_fresh_pipelines();
@@ -101,7 +138,8 @@ fn outside_symbols_are_reached_from_any_distance() {
                 );
             };
             all("far_", 6, "GOTPCREL");
-            all("tls_", 2, "TLSGD");
+            all("tls_outside", 1, "TLSGD");
+            all(".Ltls_inside", 1, "TLSLD");
             all("near", 0, "GOT");
             let sections = inspect("llvm-readelf-22 --sections", &object);
             assert!(sections.contains(".init_array") && !sections.contains(".ctors"));

@@ -112,7 +112,7 @@ fn unknown_targets_cpus_and_features() {
             cause(compile(with(r#""target-cpu"="abacus""#))),
             Error::UnknownCpu { name: "abacus".into() }
         );
-        compile(with(r#""target-features"="+beads,help""#)).unwrap();
+        compile(with(r#""target-features"="+beads,+help""#)).unwrap();
     });
 }
 
