@@ -4,8 +4,11 @@
 //! handler, and its runtime calls `std::terminate` with the stack intact. The same happens here:
 //! the search for a handler ends at our frame. A Rust panic, from a host function that the code
 //! called, unwinds as far as that frame and becomes an error.
+//!
+//! `pthread_exit` cannot unwind Rust's frames. On the main thread, whose stack is never freed, they
+//! are abandoned instead, and so go on holding the code that the program's other threads run.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 
 use orc_core::{Address, ExecutorError};
 
@@ -38,13 +41,29 @@ pub(super) unsafe fn call(
 }
 
 /// The personality routine of [`arch::call_guarded`], as the Itanium C++ ABI defines one.
-pub(super) extern "C" fn personality(_version: c_int, actions: c_int, class: u64) -> c_int {
+///
+/// # Safety
+///
+/// Only an unwinder may call it.
+pub(super) unsafe extern "C" fn personality(
+    _version: c_int,
+    actions: c_int,
+    class: u64,
+    exception: *mut c_void,
+) -> c_int {
     const SEARCH_PHASE: c_int = 1;
+    const FORCE_UNWIND: c_int = 8;
     const FATAL_PHASE1_ERROR: c_int = 3;
     const CONTINUE_UNWIND: c_int = 8;
     /// Versions of Rust differ in the order of these bytes.
     const RUST: [u8; 8] = *b"MOZ\0RUST";
 
+    // SAFETY: the identifiers can always be asked for. The frames that are skipped stay in memory.
+    unsafe {
+        if actions & FORCE_UNWIND != 0 && libc::syscall(libc::SYS_gettid) == libc::getpid().into() {
+            arch::resume_at_end_of_stack(exception);
+        }
+    }
     let is_panic = class.to_le_bytes() == RUST || class.to_be_bytes() == RUST;
     if actions & SEARCH_PHASE != 0 && !is_panic { FATAL_PHASE1_ERROR } else { CONTINUE_UNWIND }
 }

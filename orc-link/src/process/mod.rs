@@ -1,7 +1,8 @@
 //! Running code in this process.
 //!
 //! `arch` holds what depends on the processor. What depends on Linux and glibc is confined to
-//! `loader`, `exit`, `unwind::image`, `symbols::support` and the system calls of `memory`.
+//! `loader`, `synthetic`, `exit`, `tls`, `symbols`, `unwind::image` and the system calls of
+//! `memory`.
 
 mod arch;
 mod arguments;
@@ -10,6 +11,7 @@ mod exit;
 mod loader;
 mod memory;
 mod symbols;
+mod synthetic;
 mod tls;
 mod unwind;
 

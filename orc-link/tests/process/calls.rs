@@ -83,3 +83,19 @@ fn an_uncaught_exception_terminates_as_in_a_linked_program() {
         assert!(text_of(&output).contains("what():  left uncaught"), "{}", text_of(&output));
     }
 }
+
+#[test]
+fn main_may_end_its_thread_and_leave_the_others_running() {
+    alone(|| {
+        let (_directory, path) = build_library("last_thread.c", &["-pthread"]);
+        let executor = InProcess::new();
+        // SAFETY: the fixture is harmless.
+        let library = unsafe { executor.open_library(&path) }.unwrap();
+        // The thread that forks is the child's main thread.
+        in_child(|| {
+            // SAFETY: the function ends the child.
+            let outcome = unsafe { executor.run_main(address_of(&*library, "leave_early")) };
+            panic!("main returned {outcome:?}");
+        });
+    });
+}

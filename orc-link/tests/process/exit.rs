@@ -24,10 +24,8 @@ impl Object {
         let executor = InProcess::new();
         let memory = executor.allocate(&request(0, 0, 8)).unwrap();
         // SAFETY: the scope is dropped first.
-        Self {
-            scope: unsafe { executor.exit_scope(memory.address(Segment::Data)) }.unwrap(),
-            memory,
-        }
+        let scope = unsafe { executor.exit_scope(memory.address(Segment::Data)) }.unwrap();
+        Self { scope, memory }
     }
 
     fn handle(&self) -> u64 {

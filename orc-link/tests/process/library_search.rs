@@ -37,8 +37,8 @@ fn the_first_directory_wins_and_in_it_the_shared_library() {
 
 #[test]
 fn scripts_are_expanded_and_cycles_end() {
-    let script = "/* GROUP ( no ) */\r\nOUTPUT_FORMAT(elf64-x86-64, b, c)\nSEARCH_DIR(\"=ROOT/c\");\n\
-        GROUP ( ROOT/one.so/**/AS_NEEDED(\"t w o\", -linner) -lfar )";
+    let script = "/* GROUP ( no ) */\r\nOUTPUT_FORMAT(elf64-x86-64, b, c)\n\
+        SEARCH_DIR(\"=ROOT/c\"); GROUP ( ROOT/one.so/**/AS_NEEDED(\"t w o\", -linner) -lfar )";
     let root = tree(&[
         ("a/libouter.so", script),
         ("b/libinner.so", "INPUT(beside.o -louter -linner -l:beside.o)"),

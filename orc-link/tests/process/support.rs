@@ -118,11 +118,8 @@ impl Assembly {
         let base = memory.address(Segment::Code);
         let functions = self.functions.iter().map(|&(start, _)| base + start).collect();
         // SAFETY: the registration is dropped first.
-        Relays {
-            functions,
-            _registration: unsafe { self.register(executor, base) },
-            _memory: memory,
-        }
+        let _registration = unsafe { self.register(executor, base) };
+        Relays { functions, _registration, _memory: memory }
     }
 }
 
@@ -183,8 +180,8 @@ pub(crate) fn build_library(source: &str, flags: &[&str]) -> (TempDir, PathBuf) 
 
 const ALONE: &str = "ORC_TEST_ALONE";
 
-/// In the test's own process, runs `body` and returns nothing. Otherwise starts that process, behind
-/// the words of `launcher`, and returns its output.
+/// In the test's own process, runs `body` and returns nothing. Otherwise starts that process,
+/// behind the words of `launcher`, and returns its output.
 pub(crate) fn launch(launcher: &[&str], body: impl FnOnce()) -> Option<Output> {
     if std::env::var_os(ALONE).is_some() {
         body();

@@ -167,7 +167,7 @@ fn the_unwinder_is_not_called_for_code_in_an_arena() {
     let (_directory, path) = build_library("no_registration.c", &[]);
     alone_with(&[&format!("LD_PRELOAD={}", path.display())], || {
         let assembly = Assembly::new(16, &[1, 2, 3, 4]);
-        // The program's own memory files must not be mistaken for an earlier arena's.
+        // Each size needs a new arena, whose file gets the descriptor that the last one had.
         for size in [1024, 300 * MIB, 600 * MIB] {
             let executor = InProcess::new();
             let mut request = assembly.request();

@@ -2,6 +2,7 @@
 
 use std::arch::naked_asm;
 use std::arch::x86_64::__m128i;
+use std::ffi::{c_int, c_void};
 
 use orc_core::fork::Lock;
 use orc_core::{Address, Architecture, ExecutorError, MemoryRequest, Segment, Segments, Write};
@@ -48,6 +49,28 @@ pub(in crate::process) unsafe extern "C-unwind" fn call_guarded(
     )
 }
 
+/// Goes on with a forced unwind from a frame that claims to be the last of its stack.
+///
+/// # Safety
+///
+/// `exception` must be in flight. None of the frames above is unwound.
+#[unsafe(naked)]
+pub(in crate::process) unsafe extern "C" fn resume_at_end_of_stack(exception: *mut c_void) -> ! {
+    unsafe extern "C" {
+        fn _Unwind_Resume(exception: *mut c_void) -> !;
+    }
+    naked_asm!(
+        ".cfi_startproc",
+        ".cfi_undefined rip",
+        "push rax",
+        ".cfi_adjust_cfa_offset 8",
+        "call {resume}@PLT",
+        "ud2",
+        ".cfi_endproc",
+        resume = sym _Unwind_Resume,
+    )
+}
+
 /// Finds runtime support that no shared library of every system has.
 pub(in crate::process) fn builtin(name: &[u8]) -> Result<Option<Address>, ExecutorError> {
     let function = match name {
@@ -74,7 +97,7 @@ type CpuModel = [u8; 16];
 unsafe extern "C" {
     static mut __cpu_model: CpuModel;
     static mut __cpu_features2: [u8; 12];
-    fn __cpu_indicator_init() -> std::ffi::c_int;
+    fn __cpu_indicator_init() -> c_int;
 }
 
 /// Copies of `__cpu_model` and `__cpu_features2`, one after the other. Even position-independent

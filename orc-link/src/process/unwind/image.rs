@@ -6,22 +6,17 @@
 //! as the first page of the search table, which must be valid from the moment the loader lists it.
 
 use std::ffi::CStr;
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::mem::offset_of;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 
 use libc::{Elf64_Ehdr, Elf64_Phdr, PF_R, PF_W, PF_X, PT_LOAD};
 use orc_core::Segment;
-use rustix::fs::MemfdFlags;
 
 use super::table::{Preamble, SearchTable};
-use crate::process::arch;
 use crate::process::loader::SharedObject;
 use crate::process::memory::{Layout, pages};
+use crate::process::synthetic;
 
 const DT_NEEDED: u64 = 1;
 const DT_STRTAB: u64 = 5;
@@ -66,23 +61,7 @@ impl Contents {
         let mut strings = [0; 16];
         strings[1..=C_LIBRARY.count_bytes()].copy_from_slice(C_LIBRARY.to_bytes());
         Self {
-            header: Elf64_Ehdr {
-                // 64 bits, little-endian, version 1.
-                e_ident: *b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0",
-                e_type: libc::ET_DYN,
-                e_machine: arch::ELF_MACHINE,
-                e_version: libc::EV_CURRENT,
-                e_entry: 0,
-                e_phoff: offset_of!(Self, segments) as u64,
-                e_shoff: 0,
-                e_flags: 0,
-                e_ehsize: size_of::<Elf64_Ehdr>() as u16,
-                e_phentsize: size_of::<Elf64_Phdr>() as u16,
-                e_phnum: 7,
-                e_shentsize: size_of::<libc::Elf64_Shdr>() as u16,
-                e_shnum: 0,
-                e_shstrndx: 0,
-            },
+            header: synthetic::header(7),
             segments: [
                 segment(PT_LOAD, PF_R, 0..code.start, whole.clone()),
                 segment(PT_LOAD, PF_R | PF_X, code.clone(), 0..0),
@@ -125,14 +104,8 @@ impl Image {
     /// One that did not get its wish is of no use: it may lie below its stated addresses, and
     /// LLVM's libunwind skips such objects.
     pub(in crate::process) fn load(layout: &Layout, hint: usize) -> io::Result<Self> {
-        let mut file = File::from(rustix::fs::memfd_create(c"orc-arena", MemfdFlags::CLOEXEC)?);
-        file.write_all(Contents::new(layout, hint).as_bytes())?;
         // SAFETY: the file has no code.
-        let mut object =
-            unsafe { SharedObject::open(&unique_path(&file)?) }.map_err(io::Error::other)?;
-        // Debuggers and symbolizers open objects by name, and this name is about to stand for
-        // whatever gets the descriptor's number next. If that were a pipe, they would hang.
-        object.erase_name();
+        let object = unsafe { synthetic::load(Contents::new(layout, hint).as_bytes()) }?;
         let start = hint.wrapping_add(object.displacement());
         Ok(Self { start, table: start + layout.table.start, _object: object })
     }
@@ -144,20 +117,4 @@ impl Image {
     pub(in crate::process) fn table_preamble(&self) -> usize {
         self.table + offset_of!(Contents, preamble)
     }
-}
-
-/// A path to `file` that also works from a debugger's process, and that no loaded object has had:
-/// the loader answers a name that it knows with the object that it already has.
-fn unique_path(file: &File) -> io::Result<PathBuf> {
-    let mut path = std::fs::read_link("/proc/thread-self")
-        .map(|it| PathBuf::from("/proc").join(it))?
-        .into_os_string();
-    path.push("/fd/");
-    // Spells the inode's number in binary, with components that lead nowhere.
-    let inode = file.metadata()?.ino();
-    for bit in 0..=inode.checked_ilog2().unwrap_or(0) {
-        path.push(if inode >> bit & 1 == 1 { "./" } else { "/" });
-    }
-    path.push(file.as_raw_fd().to_string());
-    Ok(path.into())
 }

@@ -1,0 +1,67 @@
+//! Shared objects of our own making, by which we ask the dynamic loader for what only it can give.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use libc::{Elf64_Ehdr, Elf64_Phdr};
+use rustix::fs::MemfdFlags;
+
+use super::arch;
+use super::loader::SharedObject;
+
+/// The header of a shared object in which `segments` program headers come next.
+pub(super) fn header(segments: u16) -> Elf64_Ehdr {
+    Elf64_Ehdr {
+        // 64 bits, little-endian, version 1.
+        e_ident: *b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0",
+        e_type: libc::ET_DYN,
+        e_machine: arch::ELF_MACHINE,
+        e_version: libc::EV_CURRENT,
+        e_entry: 0,
+        e_phoff: size_of::<Elf64_Ehdr>() as u64,
+        e_shoff: 0,
+        e_flags: 0,
+        e_ehsize: size_of::<Elf64_Ehdr>() as u16,
+        e_phentsize: size_of::<Elf64_Phdr>() as u16,
+        e_phnum: segments,
+        e_shentsize: size_of::<libc::Elf64_Shdr>() as u16,
+        e_shnum: 0,
+        e_shstrndx: 0,
+    }
+}
+
+/// Loads a shared object from memory. It has no name, and keeps no descriptor open.
+///
+/// # Safety
+///
+/// `contents` must be well formed, and safe to load.
+pub(super) unsafe fn load(contents: &[u8]) -> io::Result<SharedObject> {
+    let mut file = File::from(rustix::fs::memfd_create(c"orc-jit", MemfdFlags::CLOEXEC)?);
+    file.write_all(contents)?;
+    // SAFETY: as the caller promises.
+    let mut object =
+        unsafe { SharedObject::open(&unique_path(&file)?) }.map_err(io::Error::other)?;
+    // Debuggers and symbolizers open objects by name, and this name is about to stand for whatever
+    // gets the descriptor's number next. If that were a pipe, they would hang.
+    object.erase_name();
+    Ok(object)
+}
+
+/// A path to `file` that also works from a debugger's process, and that no loaded object has had:
+/// the loader answers a name that it knows with the object that it already has.
+fn unique_path(file: &File) -> io::Result<PathBuf> {
+    let mut path = std::fs::read_link("/proc/thread-self")
+        .map(|it| PathBuf::from("/proc").join(it))?
+        .into_os_string();
+    path.push("/fd/");
+    // Spells the inode's number in binary, with components that lead nowhere.
+    let inode = file.metadata()?.ino();
+    for bit in 0..=inode.checked_ilog2().unwrap_or(0) {
+        path.push(if inode >> bit & 1 == 1 { "./" } else { "/" });
+    }
+    path.push(file.as_raw_fd().to_string());
+    Ok(path.into())
+}
