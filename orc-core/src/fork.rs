@@ -7,9 +7,9 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
@@ -40,8 +40,8 @@ thread_local! {
     static LANE: Cell<Option<usize>> = const { Cell::new(None) };
     /// How many passes this thread holds for each gate. Only the first is counted in the gate.
     static DEPTH: [Cell<usize>; 2] = const { [Cell::new(0), Cell::new(0)] };
-    /// The work passes that this thread gave up in order to fork.
-    static DEPTH_AT_FORK: Cell<usize> = const { Cell::new(0) };
+    /// While this thread forks, the work passes that it gave up in order to.
+    static DEPTH_AT_FORK: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
 #[inline]
@@ -59,12 +59,14 @@ fn assign_lane() -> usize {
 }
 
 fn install_handlers() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
+    // Not a `Once`, which a fork could catch half done. The handlers bear being installed twice.
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    if !INSTALLED.load(Acquire) {
         // SAFETY: the handlers are functions of this library, and the C library forgets them if
         // it is unloaded.
         unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after_in_child)) };
-    });
+        INSTALLED.store(true, Release);
+    }
 }
 
 /// Forks are rare, so both sides of a gate poll rather than burden the common path with wake-ups.
@@ -121,19 +123,26 @@ impl Gate {
 }
 
 extern "C" fn before() {
+    if DEPTH_AT_FORK.get().is_some() {
+        return;
+    }
     // Two threads that fork from inside their work must not wait for each other.
-    DEPTH_AT_FORK.set(Gate::Work.set_depth(0));
+    DEPTH_AT_FORK.set(Some(Gate::Work.set_depth(0)));
     Gate::Work.close();
     Gate::Locks.close();
 }
 
 extern "C" fn after() {
+    let Some(depth) = DEPTH_AT_FORK.take() else { return };
     Gate::Locks.open();
     Gate::Work.open();
-    Gate::Work.set_depth(DEPTH_AT_FORK.get());
+    Gate::Work.set_depth(depth);
 }
 
 extern "C" fn after_in_child() {
+    if DEPTH_AT_FORK.get().is_none() {
+        return;
+    }
     GENERATION.fetch_add(1, Relaxed);
     // A thread that found a gate closed may have been counted for an instant.
     for gate in &GATES {
