@@ -24,6 +24,15 @@ pub trait Layer<Input>: Send + Sync + 'static {
 pub trait Linker: Layer<Object> {
     /// What `object` defines.
     fn interface(&self, object: &Object) -> Result<Interface>;
+
+    /// What `object` needs and does not define, weak references aside.
+    ///
+    /// This lets the members of a program's archives be chosen before any of it is linked, so that
+    /// they can still displace its weak definitions. Without it they are loaded on demand.
+    fn imports(&self, object: &Object) -> Result<Vec<Name>> {
+        let _ = object;
+        Ok(Vec::new())
+    }
 }
 
 /// An object file, in any format.

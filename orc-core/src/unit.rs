@@ -29,6 +29,20 @@ impl<F: FnOnce(Responsibility) + Send + 'static> Unit for F {
     }
 }
 
+impl Unit for Box<dyn Unit> {
+    fn materialize(self: Box<Self>, responsibility: Responsibility) {
+        (*self).materialize(responsibility);
+    }
+
+    fn discard(&mut self, name: &Name) {
+        (**self).discard(name);
+    }
+
+    fn cost(&self) -> Cost {
+        (**self).cost()
+    }
+}
+
 /// Whether a piece of work is worth waking another thread for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cost {
@@ -130,4 +144,15 @@ pub enum Set {
     Initializers,
     /// Units that contribute to a table that is collected across units, such as a named section.
     Named(Name),
+    /// Units that refer to the whole of the table of this name.
+    Readers(Name),
+}
+
+impl Set {
+    /// The set that a unit joins by referring to `symbol`, if that is `__start_NAME` or
+    /// `__stop_NAME`.
+    pub fn readers_of_bound(symbol: &[u8]) -> Option<Self> {
+        let table = symbol.strip_prefix(b"__start_").or_else(|| symbol.strip_prefix(b"__stop_"))?;
+        Some(Self::Readers(Name::new(table)))
+    }
 }

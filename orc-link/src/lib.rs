@@ -1,7 +1,24 @@
 //! A JIT linker: from object files to running code.
 
+mod arch;
+mod archive;
+mod error;
+mod format;
+pub mod hooks;
+mod input;
 mod library_search;
+pub mod limits;
+mod link;
+mod linker;
 mod process;
+mod relocation;
 
+pub use archive::{Archive, ArchiveGenerator, MemberLoader};
+pub use error::{LinkError, Problem, Site};
+pub use format::FileKind;
+pub use hooks::{Hook, Stage};
+pub use input::{SectionKind, SymbolKind};
 pub use library_search::{LibrarySearchError, expand_linker_script, find_library};
+pub use link::Link;
+pub use linker::ObjectLinker;
 pub use process::InProcess;

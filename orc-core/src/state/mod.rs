@@ -11,6 +11,7 @@ mod materialize;
 mod query;
 mod readiness;
 mod remove;
+mod sets;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,0 +1,158 @@
+//! Static libraries.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
+use object::read::archive::{ArchiveFile, ArchiveMember};
+use orc_core::{
+    Cost, Error, Generation, Generator, Interface, LayerUnit, Linker, Name, Object, Result, Unit,
+};
+
+use crate::LinkError;
+
+/// Turns a member of an archive into a unit. Any [`Linker`] is one, in an [`Arc`].
+pub trait MemberLoader: Send + Sync + 'static {
+    /// What `member` defines, and the unit that produces it.
+    fn load(&self, member: Object) -> Result<(Interface, Box<dyn Unit>)>;
+}
+
+impl MemberLoader for Arc<dyn Linker> {
+    fn load(&self, member: Object) -> Result<(Interface, Box<dyn Unit>)> {
+        Ok((self.interface(&member)?, Box::new(LayerUnit::new(Arc::clone(self) as _, member))))
+    }
+}
+
+/// A static library, thin or not, and which member defines what.
+pub struct Archive {
+    name: Name,
+    members: Vec<Member>,
+    /// The first member that defines each name.
+    index: HashMap<Bytes, usize>,
+}
+
+struct Member {
+    name: Bytes,
+    source: Source,
+    is_indexed: bool,
+}
+
+enum Source {
+    Inside(Bytes),
+    File(PathBuf),
+}
+
+impl Archive {
+    /// Reads the directory of the archive whose contents are `bytes`. Errors name `path`, and the
+    /// members of a thin archive are found relative to it.
+    pub fn parse(path: impl AsRef<Path>, bytes: impl Into<Bytes>) -> Result<Self> {
+        let name = Name::new(path.as_ref().as_os_str().as_encoded_bytes());
+        Self::read(name.clone(), path.as_ref(), &bytes.into())
+            .map_err(|cause| Error::failed(name, cause))
+    }
+
+    fn read(name: Name, path: &Path, bytes: &Bytes) -> Result<Self, LinkError> {
+        let file = ArchiveFile::parse(&**bytes)?;
+        let identity =
+            |member: &ArchiveMember<'_>| member.header().map(|h| std::ptr::from_ref(h).addr());
+        let (mut members, mut numbers) = (Vec::new(), HashMap::default());
+        for member in file.members() {
+            let member = member?;
+            let source = if member.is_thin() {
+                Source::File(path.parent().unwrap_or(path).join(&*member.decoded_name()?))
+            } else {
+                Source::Inside(bytes.slice_ref(member.data(&**bytes)?))
+            };
+            numbers.insert(identity(&member), members.len());
+            members.push(Member {
+                name: bytes.slice_ref(member.name()),
+                source,
+                is_indexed: false,
+            });
+        }
+        let mut index = HashMap::default();
+        for symbol in file.symbols()?.into_iter().flatten() {
+            let symbol = symbol?;
+            let &number = (numbers.get(&identity(&file.member(symbol.offset())?)))
+                .ok_or_else(|| LinkError::malformed("the index refers to no member"))?;
+            members[number].is_indexed = true;
+            index.entry(bytes.slice_ref(symbol.name())).or_insert(number);
+        }
+        Ok(Self { name, members, index })
+    }
+
+    /// Every member, named as in `library.a(member.o)`.
+    pub fn members(&self) -> impl Iterator<Item = Result<Object>> {
+        (0..self.members.len()).map(|number| self.member(number))
+    }
+
+    fn member(&self, number: usize) -> Result<Object> {
+        let Member { name, source, .. } = &self.members[number];
+        let bytes = match source {
+            Source::Inside(bytes) => bytes.clone(),
+            Source::File(path) => std::fs::read(path).map(Bytes::from).map_err(|cause| {
+                Error::failed(&self.name, LinkError::Member { path: path.clone(), cause })
+            })?,
+        };
+        Ok(Object::new(Name::new([self.name.as_bytes(), b"(", name, b")"].concat()), bytes))
+    }
+
+    /// Adds the members that `ar` left out of the index: all of them if it made none, and bitcode
+    /// if it could not read that. What `loader` cannot read either defines nothing.
+    fn complete_index(&mut self, loader: &dyn MemberLoader) {
+        for number in (0..self.members.len()).filter(|&number| !self.members[number].is_indexed) {
+            let Ok((interface, _)) = self.member(number).and_then(|m| loader.load(m)) else {
+                continue;
+            };
+            for symbol in interface.symbols() {
+                let first = self.index.entry(Bytes::copy_from_slice(symbol.name.as_bytes()));
+                first.and_modify(|first| *first = number.min(*first)).or_insert(number);
+            }
+        }
+    }
+}
+
+/// Defines a member of an archive when one of its symbols is first required, as a static linker
+/// would. A weak reference loads nothing.
+pub struct ArchiveGenerator {
+    archive: Archive,
+    loader: Box<dyn MemberLoader>,
+}
+
+impl ArchiveGenerator {
+    /// A generator that has `loader` make units of the members of `archive`.
+    pub fn new(mut archive: Archive, loader: impl MemberLoader) -> Self {
+        archive.complete_index(&loader);
+        Self { archive, loader: Box::new(loader) }
+    }
+
+    fn define(&self, generation: &Generation) -> Result<()> {
+        let mut defined = HashSet::default();
+        for name in generation.required() {
+            let number =
+                self.archive.index.get(name.as_bytes()).filter(|_| !defined.contains(name));
+            let Some(&number) = number else { continue };
+            let (interface, unit) = self.loader.load(self.archive.member(number)?)?;
+            defined.extend(interface.symbols().iter().map(|symbol| symbol.name.clone()));
+            match generation.define(interface, unit) {
+                // Another lookup has just loaded it, for another of its names.
+                Err(Error::Duplicate { first, second, .. }) if first == second => {}
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Generator for ArchiveGenerator {
+    fn generate(&self, generation: Generation) {
+        if let Err(error) = self.define(&generation) {
+            generation.fail(error);
+        }
+    }
+
+    fn cost(&self) -> Cost {
+        Cost::Light
+    }
+}

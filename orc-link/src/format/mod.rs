@@ -1,0 +1,69 @@
+//! Reading files into an [`Input`]. Nothing outside this module knows a file format.
+
+mod elf;
+
+use orc_core::{Architecture, Object};
+
+use crate::error::Result;
+use crate::input::Input;
+use crate::{LinkError, limits};
+
+/// What a file is, going by its first bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FileKind {
+    /// An object file, or something that only an object reader can explain.
+    Object,
+    /// A shared library.
+    SharedLibrary,
+    /// An archive, thin or not.
+    Archive,
+}
+
+impl FileKind {
+    /// The kind of `bytes`, unless they are no linker's business.
+    pub fn of(bytes: &[u8]) -> Option<Self> {
+        if bytes.starts_with(&object::archive::MAGIC)
+            || bytes.starts_with(&object::archive::THIN_MAGIC)
+        {
+            Some(Self::Archive)
+        } else if elf::is_shared_library(bytes) {
+            Some(Self::SharedLibrary)
+        } else {
+            (elf::is_elf(bytes) || foreign_format(bytes).is_some()).then_some(Self::Object)
+        }
+    }
+}
+
+fn foreign_format(bytes: &[u8]) -> Option<&'static str> {
+    match bytes {
+        [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] | [0xca, 0xfe, 0xba, 0xbe, ..] => Some("Mach-O"),
+        [0x64, 0x86 | 0xaa, ..] => Some("COFF"),
+        [0, b'a', b's', b'm', ..] => Some("WebAssembly"),
+        _ => None,
+    }
+}
+
+/// How much of a file to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Depth {
+    /// All but the relocations.
+    Symbols,
+    Everything,
+}
+
+pub(crate) struct Reading {
+    pub(crate) input: Input,
+    /// Whether the object works only in the lowest part of the address space.
+    pub(crate) position_dependent: bool,
+}
+
+pub(crate) fn read(object: Object, architecture: Architecture, depth: Depth) -> Result<Reading> {
+    limits::check("the size of the file", object.bytes().len() as u64, limits::FILE_SIZE)?;
+    if elf::is_elf(object.bytes()) {
+        return elf::read(object, architecture, depth);
+    }
+    Err(foreign_format(object.bytes()).map_or(LinkError::UnknownFormat, |format| {
+        LinkError::Unsupported(format!("the {format} format"))
+    }))
+}

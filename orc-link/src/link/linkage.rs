@@ -1,0 +1,121 @@
+//! Stubs, GOT entries and thread-local offsets: what stands between a reference and its symbol.
+
+use foldhash::HashMap;
+use orc_core::{Address, Executor, ThreadLocal, Value};
+
+use crate::arch::Arch;
+use crate::error::Problem;
+use crate::input::{Binding, LinkerSymbol, Symbol};
+use crate::relocation::Entry;
+
+type Result<T> = std::result::Result<T, Problem>;
+
+/// The entries of one object, each made when a relocation turns out to need it.
+pub(super) struct Linkage<'a> {
+    arch: &'static dyn Arch,
+    executor: &'a dyn Executor,
+    symbols: &'a [Symbol],
+    /// The address of the first entry, which also serves as that of the GOT.
+    pub(super) start: Address,
+    room: u64,
+    /// The start of the block that local-dynamic accesses count from.
+    block: Option<ThreadLocal>,
+    made: HashMap<(Entry, u32), Address>,
+    pub(super) bytes: Vec<u8>,
+}
+
+impl<'a> Linkage<'a> {
+    pub(super) fn new(link: &'a super::Link) -> Self {
+        let own = link.thread_locals.as_ref().map(|block| block.id());
+        let block = own.or_else(|| match link.value_of(link.survey.local_dynamic?)? {
+            Value::ThreadLocal(variable) => Some(variable.block),
+            _ => None,
+        });
+        Self {
+            arch: link.input.arch,
+            executor: &*link.settings.executor,
+            symbols: &link.input.symbols,
+            start: link.code + link.layout.linkage,
+            room: link.survey.linkage_size,
+            block: block.map(|block| ThreadLocal { block, offset: 0 }),
+            made: HashMap::default(),
+            bytes: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn address(&self, symbol: u32) -> Result<Address> {
+        match self.symbols[symbol as usize].binding {
+            Binding::Bound(Value::Address(address)) => Ok(address),
+            Binding::Absent => Ok(Address::NULL),
+            Binding::Bound(Value::ThreadLocal(_)) => Err(Problem::ThreadLocalMismatch),
+            _ => Err(Problem::Discarded),
+        }
+    }
+
+    /// The variable, unless it is weak and absent.
+    fn variable(&self, symbol: u32) -> Result<Option<ThreadLocal>> {
+        match self.symbols[symbol as usize].binding {
+            Binding::Bound(Value::ThreadLocal(variable)) => Ok(Some(variable)),
+            Binding::Linker(LinkerSymbol::BlockStart) => Ok(self.block),
+            Binding::Absent => Ok(None),
+            Binding::Bound(_) => Err(Problem::ThreadLocalMismatch),
+            _ => Err(Problem::Discarded),
+        }
+    }
+
+    fn fixed_offset(&self, variable: Option<ThreadLocal>) -> Result<u64> {
+        let offset =
+            variable.map_or(Ok(0), |variable| self.executor.thread_pointer_offset(variable));
+        offset.map(i64::cast_unsigned).map_err(Problem::NoStaticThreadLocal)
+    }
+
+    pub(super) fn thread_pointer_offset(&self, symbol: u32) -> Result<u64> {
+        self.fixed_offset(self.variable(symbol)?)
+    }
+
+    pub(super) fn block_offset(&self, symbol: u32) -> Result<u64> {
+        match self.variable(symbol)? {
+            None => Ok(0),
+            Some(variable) if self.block.is_some_and(|own| own.block == variable.block) => {
+                Ok(variable.offset.into())
+            }
+            // The compiler takes a hidden variable of another object to be in the same block.
+            // Two blocks keep their distance in every thread only if both are static.
+            variable => {
+                Ok(self.fixed_offset(variable)?.wrapping_sub(self.fixed_offset(self.block)?))
+            }
+        }
+    }
+
+    /// The address of the entry, which is made unless it has been already.
+    pub(super) fn entry(&mut self, entry: Entry, symbol: u32) -> Result<Address> {
+        if let Some(&address) = self.made.get(&(entry, symbol)) {
+            return Ok(address);
+        }
+        let address = self.start + self.bytes.len() as u64;
+        let executor = self.executor;
+        let index = |v: Option<_>| v.map_or(Ok([0; 2]), |v| executor.thread_local_index(v));
+        match entry {
+            Entry::Stub => self.arch.write_stub(self.address(symbol)?, &mut self.bytes),
+            Entry::Address => self.append([self.address(symbol)?.get()]),
+            Entry::ThreadPointerOffset => self.append([self.thread_pointer_offset(symbol)?]),
+            Entry::ThreadLocalIndex => self.append(index(self.variable(symbol)?)?),
+            Entry::BlockIndex => self.append(index(self.block)?),
+            Entry::Descriptor => {
+                let variable = self.variable(symbol)?;
+                self.append(variable.map_or(Ok([0; 2]), |v| executor.thread_local_descriptor(v))?);
+            }
+        }
+        // Only if a hook has sent one of the object's own symbols far away.
+        if self.bytes.len() as u64 > self.room {
+            return Err(Problem::OutOfRange);
+        }
+        self.made.insert((entry, symbol), address);
+        Ok(address)
+    }
+
+    fn append<const N: usize>(&mut self, words: [u64; N]) {
+        self.bytes.extend(words.into_iter().flat_map(u64::to_le_bytes));
+    }
+}

@@ -1,0 +1,171 @@
+//! The link of one object, from its bytes to emitted symbols.
+//!
+//! Each function below is a stage. It ends by calling the next, at once or when a lookup has been
+//! answered; no thread waits in between.
+
+mod collected;
+mod definitions;
+mod imports;
+mod indirect;
+mod layout;
+mod linkage;
+mod placement;
+mod relocate;
+mod startup;
+mod survey;
+mod synthetic;
+mod unwind;
+
+use std::sync::Arc;
+
+pub(crate) use collected::Collections;
+pub(crate) use imports::required_names;
+use orc_core::{
+    Address, Allocation, ExitScope, Object, Registration, Resolved, Resource, Responsibility,
+    SymbolState, ThreadLocalBlock, WeakCode,
+};
+use smallvec::SmallVec;
+
+use crate::error::Result;
+use crate::format::{self, Depth};
+use crate::hooks::Stage;
+use crate::input::Input;
+use crate::linker::Settings;
+
+/// One object on its way into a process, as a [`Hook`](crate::Hook) sees it.
+pub struct Link {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) input: Input,
+    pub(crate) stage: Stage,
+    /// For each of the responsibility's symbols that has a value, the object's that defines it.
+    definitions: SmallVec<[Option<u32>; 2]>,
+    /// The symbol that stands for the object in the C library's lists of handlers.
+    handle: Option<u32>,
+    /// The imports that have no value yet.
+    imports: imports::Imports,
+    survey: survey::Survey,
+    layout: layout::Layout,
+    contributions: Vec<collected::Contribution>,
+    indirect: Vec<indirect::Stubs>,
+    /// What will be written: every section that has contents, and then relocated.
+    pub(crate) image: Vec<u8>,
+    code: Address,
+    thread_locals: Option<Box<dyn ThreadLocalBlock>>,
+    pub(crate) loaded: Loaded,
+}
+
+/// What a linked object owns. The fields are dropped in this order, the memory last.
+#[derive(Default)]
+pub(crate) struct Loaded {
+    exit_scope: Option<Arc<dyn ExitScope>>,
+    pub(crate) registrations: SmallVec<[Registration; 1]>,
+    memory: Option<Box<dyn Allocation>>,
+}
+
+impl Resource for Loaded {
+    fn adopted(&self, owner: &WeakCode) {
+        if let Some(scope) = &self.exit_scope {
+            scope.belongs_to(owner.clone());
+        }
+    }
+
+    fn finalize(&mut self) {
+        self.exit_scope = None;
+    }
+}
+
+/// Unwraps the result of a step, or fails the responsibility and leaves the stage.
+macro_rules! attempt {
+    ($responsibility:ident, $step:expr) => {
+        match $step {
+            Ok(value) => value,
+            Err(error) => return $responsibility.fail(error),
+        }
+    };
+}
+
+/// Reads the object, and settles which of its definitions count.
+pub(crate) fn start(settings: Arc<Settings>, mut responsibility: Responsibility, object: Object) {
+    let span = tracing::debug_span!("link", object = %object.name()).entered();
+    let mut link = attempt!(responsibility, Link::read(settings, object));
+    attempt!(responsibility, link.match_definitions(&mut responsibility));
+    drop(span);
+    link.unify_with_host(responsibility, prepare);
+}
+
+/// Works out what the object needs, and asks for its imports without waiting for them.
+fn prepare(mut link: Box<Link>, responsibility: Responsibility) {
+    let span = link.span();
+    link.drop_lost_groups();
+    attempt!(responsibility, link.run_hooks(Stage::BeforeLayout));
+    link.synthesize();
+    attempt!(responsibility, link.survey());
+    link.find_collections(&responsibility);
+    link.list_imports();
+    drop(span);
+    link.await_predecessors(responsibility, |link, responsibility| {
+        link.look_up_imports(responsibility, SymbolState::Materializing, allocate);
+    });
+}
+
+/// Takes memory within reach of the imports known so far, and publishes the object's addresses.
+fn allocate(mut link: Box<Link>, responsibility: Responsibility) {
+    let span = link.span();
+    attempt!(responsibility, link.lay_out());
+    attempt!(responsibility, link.place());
+    attempt!(responsibility, link.run_hooks(Stage::AfterAllocation));
+    let mut values = link.definitions.iter().map(|symbol| link.value_of((*symbol)?));
+    // An error means that the symbols have failed, and that their lookups have been told.
+    let resolved = responsibility.resolve(|_| values.next().flatten());
+    drop((values, span));
+    let Ok(responsibility) = resolved else { return };
+    link.look_up_imports(responsibility, SymbolState::Resolved, |link, responsibility| {
+        link.await_bounds(responsibility, finish);
+    });
+}
+
+/// Relocates, writes, registers and emits.
+fn finish(mut link: Box<Link>, mut responsibility: Responsibility<Resolved>) {
+    let span = link.span();
+    attempt!(responsibility, link.load(&mut responsibility));
+    responsibility.keep(std::mem::take(&mut link.loaded));
+    drop((link, span));
+    let _ = responsibility.emit();
+}
+
+impl Link {
+    fn read(settings: Arc<Settings>, object: Object) -> Result<Box<Self>> {
+        let input =
+            format::read(object, settings.executor.architecture(), Depth::Everything)?.input;
+        Ok(Box::new(Self {
+            settings,
+            input,
+            stage: Stage::BeforeLayout,
+            definitions: SmallVec::new(),
+            handle: None,
+            imports: imports::Imports::default(),
+            survey: survey::Survey::default(),
+            layout: layout::Layout::default(),
+            contributions: Vec::new(),
+            indirect: Vec::new(),
+            image: Vec::new(),
+            code: Address::NULL,
+            thread_locals: None,
+            loaded: Loaded::default(),
+        }))
+    }
+
+    fn span(&self) -> tracing::span::EnteredSpan {
+        tracing::debug_span!("link", object = %self.input.object.name()).entered()
+    }
+
+    fn load(&mut self, responsibility: &mut Responsibility<Resolved>) -> Result<()> {
+        self.stub_indirect_functions()?;
+        self.relocate()?;
+        self.run_hooks(Stage::AfterRelocation)?;
+        self.write()?;
+        self.register_unwind()?;
+        self.schedule_startup(responsibility)?;
+        self.run_hooks(Stage::AfterLoading)
+    }
+}

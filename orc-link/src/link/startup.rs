@@ -1,0 +1,84 @@
+//! Constructors and destructors.
+//!
+//! A native program's destructors run after every handler that it has passed to `atexit`, because
+//! the C library registered them first. So ours are registered before any constructor runs.
+
+use std::sync::Arc;
+
+use orc_core::{Address, Resolved, Responsibility, Value};
+
+use super::Link;
+use crate::error::Result;
+use crate::input::{Phase, Role, Section};
+
+/// Added to the priorities of sections, which are far smaller, to put the phases in order.
+const RESOLVERS: i32 = i32::MIN;
+const DESTRUCTORS: i32 = i32::MIN / 2;
+
+impl Link {
+    pub(super) fn schedule_startup(
+        &mut self,
+        responsibility: &mut Responsibility<Resolved>,
+    ) -> Result<()> {
+        let executor = &self.settings.executor;
+        if let Some(Value::Address(handle)) = self.handle.and_then(|handle| self.value_of(handle)) {
+            // SAFETY: the handle is in the object's data, and `Loaded` drops the scope first.
+            self.loaded.exit_scope = Some(unsafe { executor.exit_scope(handle) }?.into());
+        }
+        // What follows runs code. Whoever defined the object has vouched for that, and an
+        // initializer runs only while its code is ready and alive.
+        for stubs in self.indirect.drain(..) {
+            self.loaded.registrations.push(Box::new(Arc::clone(&stubs.memory)));
+            let executor = Arc::clone(executor);
+            // SAFETY: see above.
+            responsibility.on_start(RESOLVERS, move || unsafe { stubs.fill(&*executor) });
+        }
+        for section in self.input.sections.iter().filter(|section| section.is_loaded()) {
+            let Some((phase, functions)) = self.functions_of(section) else { continue };
+            let mut functions = functions.into_iter();
+            match phase {
+                Phase::Construct { priority } => {
+                    let executor = Arc::clone(executor);
+                    // SAFETY: see above.
+                    let run = move |function| unsafe { executor.run_constructor(function) };
+                    responsibility.on_start(priority, move || Ok(functions.try_for_each(run)?));
+                }
+                Phase::Destroy { priority } => {
+                    // Weak, or the scope could outlive the memory.
+                    let scope = self.loaded.exit_scope.as_ref().map(Arc::downgrade);
+                    responsibility.on_start(DESTRUCTORS + priority, move || {
+                        let Some(scope) = scope.and_then(|scope| scope.upgrade()) else {
+                            return Ok(());
+                        };
+                        // SAFETY: see above.
+                        Ok(functions.try_for_each(|function| unsafe { scope.defer(function) })?)
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The functions of a section, in the order in which they are run or registered.
+    fn functions_of(&self, section: &Section) -> Option<(Phase, Vec<Address>)> {
+        match section.role {
+            Role::Fragment(phase) if section.size > 0 && !section.is_zeros() => {
+                let prologue = self.input.arch.fragment_frame().0.len() as u64;
+                Some((phase, vec![Address::new(section.address.get() - prologue)]))
+            }
+            Role::Pointers { phase, backwards } => {
+                let (words, _) = self.image.get(section.staged_range())?.as_chunks();
+                let pointers = words.iter().map(|word| Address::new(u64::from_le_bytes(*word)));
+                // Old start files mark the ends of the list with these.
+                let mut functions: Vec<_> = pointers
+                    .filter(|pointer| ![Address::NULL, Address::MAX].contains(pointer))
+                    .collect();
+                if backwards {
+                    functions.reverse();
+                }
+                Some((phase, functions))
+            }
+            _ => None,
+        }
+    }
+}

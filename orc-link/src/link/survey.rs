@@ -1,0 +1,105 @@
+//! One pass over the relocations, to learn what the object needs before anything is allocated.
+
+use orc_core::Name;
+
+use super::Link;
+use crate::LinkError;
+use crate::error::{Problem, Result, Site};
+use crate::input::{Binding, Input, Relocation, Section, SectionKind, SymbolKind, Usage, indices};
+use crate::relocation::{Base, Entry, Operand};
+
+#[derive(Default)]
+pub(super) struct Survey {
+    /// The most that stubs and GOT entries can come to. What proves unneeded is given back.
+    pub(super) linkage_size: u64,
+    pub(super) position_dependent: bool,
+    /// No fewer than there are functions with unwind information.
+    pub(super) functions: usize,
+    /// A variable whose block is the one that local-dynamic accesses count from.
+    pub(super) local_dynamic: Option<u32>,
+}
+
+impl Link {
+    pub(super) fn survey(&mut self) -> Result<()> {
+        let Input { arch, sections, symbols, relocations, .. } = &mut self.input;
+        let survey = &mut self.survey;
+        let stub_size = arch.stub_size();
+        for (index, section) in sections.iter().enumerate().filter(|(_, s)| s.is_loaded()) {
+            let size = section.staged_range().len() as u64;
+            for relocation in &relocations[indices(&section.relocations)] {
+                let Relocation { row, offset, .. } = *relocation;
+                if u64::from(offset) + u64::from(row.field.bytes) > size {
+                    let relocation = *relocation;
+                    let section = &self.input.sections[index];
+                    return Err(self.input.blame(section, &relocation, Problem::OutsideSection));
+                }
+                let symbol = &mut symbols[relocation.symbol as usize];
+                let is_own = matches!(symbol.binding, Binding::InSection { .. })
+                    && symbol.kind != SymbolKind::Indirect;
+                let is_short = row.operand == Operand::Symbol && row.field.is_short();
+                let usage =
+                    if is_short && row.base == Base::Place { Usage::Near } else { Usage::Anywhere };
+                symbol.usage = symbol.usage.max(usage);
+                survey.position_dependent |= row.is_position_dependent();
+                let entry = match row.operand {
+                    Operand::Entry(entry) => entry,
+                    Operand::Callee if !is_own => Entry::Stub,
+                    Operand::Symbol if is_short && !is_own => Entry::Stub,
+                    Operand::BlockOffset => {
+                        survey.local_dynamic = Some(relocation.symbol);
+                        continue;
+                    }
+                    _ => continue,
+                };
+                if entry == Entry::BlockIndex {
+                    survey.local_dynamic = Some(relocation.symbol);
+                }
+                if symbol.entries & entry.bit() == 0 {
+                    symbol.entries |= entry.bit();
+                    survey.linkage_size += entry.size(stub_size);
+                }
+            }
+            if section.kind == SectionKind::Unwind {
+                survey.functions += section.relocations.len();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Entry {
+    fn bit(self) -> u8 {
+        1 << self as u8
+    }
+
+    fn size(self, stub_size: u64) -> u64 {
+        match self {
+            Self::Stub => stub_size,
+            Self::Address | Self::ThreadPointerOffset => 8,
+            Self::ThreadLocalIndex | Self::BlockIndex | Self::Descriptor => 16,
+        }
+    }
+}
+
+impl Input {
+    #[cold]
+    pub(super) fn blame(
+        &self,
+        section: &Section,
+        relocation: &Relocation,
+        problem: Problem,
+    ) -> LinkError {
+        let symbol = &self.symbols[relocation.symbol as usize];
+        let name = match (self.text(&symbol.name), symbol.section) {
+            ([], Some(section)) => self.text(&self.sections[section as usize].name),
+            (name, _) => name,
+        };
+        let site = Box::new(Site {
+            relocation: relocation.row.name,
+            symbol: Name::new(name),
+            section: self.name(&section.name),
+            offset: relocation.offset.into(),
+        });
+        LinkError::Relocation { site, problem }
+    }
+}

@@ -1,0 +1,107 @@
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use orc_core::{
+    Cost, Error, Executor, Interface, Layer, Linker, Memory, Name, Object, Responsibility, Result,
+};
+
+use crate::format::{self, Depth, Reading};
+use crate::link::{self, Collections};
+use crate::{Hook, InProcess};
+
+/// The layer that links object files into a process.
+///
+/// It never blocks a thread: an object publishes its own addresses before it waits for others, so
+/// objects that need each other link on one thread.
+#[derive(Clone)]
+pub struct ObjectLinker(Arc<Settings>);
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) executor: Arc<dyn Executor>,
+    pub(crate) memory: Arc<dyn Memory>,
+    pub(crate) hooks: Vec<Arc<dyn Hook>>,
+    pub(crate) program: Arc<Program>,
+}
+
+/// What objects must know of each other beyond their symbols.
+#[derive(Default)]
+pub(crate) struct Program {
+    /// Some object needs low addresses, and may need them of any other's symbols too.
+    pub(crate) position_dependent: AtomicBool,
+    pub(crate) collections: Collections,
+}
+
+impl ObjectLinker {
+    /// A linker for this process.
+    pub fn new() -> Self {
+        Self::with_executor(Arc::new(InProcess::new()))
+    }
+
+    /// A linker for the process behind `executor`.
+    pub fn with_executor(executor: Arc<dyn Executor>) -> Self {
+        let memory = Arc::clone(&executor);
+        Self(Arc::new(Settings { executor, memory, hooks: Vec::new(), program: Arc::default() }))
+    }
+
+    /// Takes memory from `memory`, and not from the executor.
+    #[must_use]
+    pub fn with_memory(mut self, memory: Arc<dyn Memory>) -> Self {
+        Arc::make_mut(&mut self.0).memory = memory;
+        self
+    }
+
+    /// Shows every link to `hook`, after the hooks added earlier.
+    #[must_use]
+    pub fn with_hook(mut self, hook: Arc<dyn Hook>) -> Self {
+        Arc::make_mut(&mut self.0).hooks.push(hook);
+        self
+    }
+
+    /// The process that it links for.
+    pub fn executor(&self) -> &Arc<dyn Executor> {
+        &self.0.executor
+    }
+
+    fn read_symbols(&self, object: &Object) -> Result<Reading> {
+        format::read(object.clone(), self.0.executor.architecture(), Depth::Symbols)
+            .map_err(|cause| Error::failed(object.name(), cause))
+    }
+}
+
+impl Default for ObjectLinker {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Layer<Object> for ObjectLinker {
+    fn emit(&self, responsibility: Responsibility, object: Object) {
+        link::start(Arc::clone(&self.0), responsibility, object);
+    }
+
+    fn cost(&self) -> Cost {
+        Cost::Light
+    }
+}
+
+impl Linker for ObjectLinker {
+    fn interface(&self, object: &Object) -> Result<Interface> {
+        let Reading { input, position_dependent } = self.read_symbols(object)?;
+        if position_dependent {
+            self.0.program.position_dependent.store(true, Relaxed);
+        }
+        Ok(input.interface())
+    }
+
+    fn imports(&self, object: &Object) -> Result<Vec<Name>> {
+        Ok(link::required_names(self.read_symbols(object)?.input))
+    }
+}
+
+impl std::fmt::Debug for ObjectLinker {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ObjectLinker").field("hooks", &self.0.hooks.len()).finish_non_exhaustive()
+    }
+}
