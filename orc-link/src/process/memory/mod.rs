@@ -57,8 +57,8 @@ struct Needs {
 impl Needs {
     fn new(request: &MemoryRequest) -> Self {
         let whole_pages = !mem_file::is_available();
-        // No arena has room for a segment of `REACH` bytes.
-        let bounded = |value: u64| value.min(REACH as u64) as usize;
+        // No address space has room for this size, or an address with this alignment.
+        let bounded = |value: u64| value.min(1 << 57) as usize;
         let least_code = SearchTable::code_for(request.functions.min(REACH));
         let segments = Segments::from_fn(|segment| {
             let extent = request.segments[segment];
