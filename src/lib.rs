@@ -1,1 +1,21 @@
-//! Facade.
+#![cfg_attr(feature = "llvm", doc = include_str!("../README.md"))]
+#![cfg_attr(
+    not(feature = "llvm"),
+    doc = "A JIT toolkit, built without LLVM: it runs object files."
+)]
+
+mod builder;
+mod function;
+mod input;
+mod jit;
+mod program;
+mod stack;
+
+pub use builder::Builder;
+pub use function::{Abi, Function, FunctionError, FunctionPointer};
+pub use input::{Input, InputError};
+pub use jit::Jit;
+pub use orc_core::{self, Address, Dylib, Error, Name, Object, Result, Symbol, Tracker};
+#[cfg(feature = "llvm")]
+pub use orc_layers::{self, Context, Level, Module, Passes};
+pub use orc_link::{self, Archive};

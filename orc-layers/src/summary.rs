@@ -63,8 +63,11 @@ impl Summary {
             if !global.is_local() && !name.is_empty() {
                 self.symbols.push(declare(global, mangler.mangle(name)));
             }
-        } else if global.linkage() != LLVMExternalWeakLinkage && !name.is_empty() {
-            self.needs.push(mangler.mangle(name));
+        } else if !name.is_empty() {
+            self.sets.extend(Set::readers_of_bound(name));
+            if global.linkage() != LLVMExternalWeakLinkage {
+                self.needs.push(mangler.mangle(name));
+            }
         }
     }
 

@@ -87,7 +87,12 @@ impl Archive {
         (0..self.members.len()).map(|number| self.member(number))
     }
 
-    fn member(&self, number: usize) -> Result<Object> {
+    /// The member of this number, counting from zero.
+    ///
+    /// # Panics
+    ///
+    /// If there are not that many.
+    pub fn member(&self, number: usize) -> Result<Object> {
         let Member { name, source, .. } = &self.members[number];
         let bytes = match source {
             Source::Inside(bytes) => bytes.clone(),
@@ -127,12 +132,22 @@ impl ArchiveGenerator {
         Self { archive, loader: Box::new(loader) }
     }
 
+    /// The archive.
+    pub fn archive(&self) -> &Archive {
+        &self.archive
+    }
+
+    /// The number of the member that would be loaded for `name`.
+    pub fn member_defining(&self, name: &Name) -> Option<usize> {
+        self.archive.index.get(name.as_bytes()).copied()
+    }
+
     fn define(&self, generation: &Generation) -> Result<()> {
         let mut defined = HashSet::default();
         for name in generation.required() {
             let number =
-                self.archive.index.get(name.as_bytes()).filter(|_| !defined.contains(name));
-            let Some(&number) = number else { continue };
+                self.member_defining(name).filter(|_| !defined.contains(name));
+            let Some(number) = number else { continue };
             let (interface, unit) = self.loader.load(self.archive.member(number)?)?;
             defined.extend(interface.symbols().iter().map(|symbol| symbol.name.clone()));
             match generation.define(interface, unit) {
@@ -154,5 +169,11 @@ impl Generator for ArchiveGenerator {
 
     fn cost(&self) -> Cost {
         Cost::Light
+    }
+}
+
+impl std::fmt::Debug for Archive {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Archive({:?}, {} members)", self.name, self.members.len())
     }
 }

@@ -27,7 +27,7 @@ impl File<'_> {
             let name = names.text(entry.st_name(LE))?;
             let binding = match table.symbol_section(LE, entry, index)? {
                 Some(section) if section.0 < self.table.len() => {
-                    Binding::InSection { section: section.0 as u32, offset: entry.st_value(LE) }
+                    in_section(input, section.0, entry)?
                 }
                 Some(_) => return Err(LinkError::malformed("a symbol's section is not there")),
                 None if self.is_common(entry) => common(input, entry)?,
@@ -74,7 +74,11 @@ impl File<'_> {
         let replaceable = entry.is_weak()
             || entry.st_bind() == elf::STB_GNU_UNIQUE
             || section.is_some_and(|section| section.group.is_some());
-        let callable = matches!(symbol.kind, SymbolKind::Function | SymbolKind::Indirect);
+        let callable = match symbol.kind {
+            SymbolKind::Function | SymbolKind::Indirect => true,
+            SymbolKind::Variable => false,
+            SymbolKind::Other => section.is_some_and(|section| section.kind == SectionKind::Code),
+        };
         let mut flags = Flags::empty();
         flags.set(Flags::EXPORTED, visible);
         flags.set(Flags::WEAK, replaceable);
@@ -82,6 +86,15 @@ impl File<'_> {
         flags.set(Flags::CALLABLE, callable);
         Ok(Some(flags))
     }
+}
+
+fn in_section(input: &Input, index: usize, entry: &Entry) -> Result<Binding> {
+    let (section, offset) = (&input.sections[index], entry.st_value(LE));
+    // Compilers do make labels that point outside their section, but no function can lie there.
+    if section.is_loaded() && offset > section.size && entry.st_type() == elf::STT_FUNC {
+        return Err(LinkError::malformed("a function's symbol lies outside its section"));
+    }
+    Ok(Binding::InSection { section: index as u32, offset })
 }
 
 fn import(name: &[u8]) -> Binding {

@@ -1,0 +1,73 @@
+//! The options that say what a program is made of.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{ArgMatches, Args};
+use orc_jit::{Builder, Input, Jit};
+#[cfg(feature = "llvm")]
+use orc_jit::{Level, Passes};
+
+#[derive(Args)]
+pub(crate) struct Inputs {
+    /// LLVM IR text, bitcode, objects, archives or shared libraries, told apart by content.
+    /// @FILE reads further arguments, one a line
+    #[arg(value_name = "INPUT", required = true)]
+    pub(crate) files: Vec<PathBuf>,
+
+    /// Link with a library, as for a C compiler
+    #[arg(short = 'l', value_name = "NAME")]
+    libraries: Vec<String>,
+
+    /// Search DIR for libraries first
+    #[arg(short = 'L', value_name = "DIR")]
+    directories: Vec<PathBuf>,
+
+    /// Load every member of every archive, and not only those that are needed
+    #[arg(long)]
+    whole_archive: bool,
+
+    /// The function that the program starts at
+    #[arg(long, value_name = "NAME", default_value = "main")]
+    pub(crate) entry: String,
+
+    /// The level of the IR pipeline and the code generator, 0 to 3
+    #[cfg(feature = "llvm")]
+    #[arg(short = 'O', value_name = "LEVEL", default_value = "2", value_parser = level)]
+    level: Level,
+
+    /// Replace the IR pipeline with one as `opt -passes` takes it; `none` leaves the IR as it is
+    #[cfg(feature = "llvm")]
+    #[arg(long, value_name = "PIPELINE")]
+    passes: Option<Passes>,
+}
+
+#[cfg(feature = "llvm")]
+fn level(text: &str) -> Result<Level, &'static str> {
+    text.parse().ok().and_then(Level::from_number).ok_or("the levels are 0, 1, 2 and 3")
+}
+
+impl Inputs {
+    pub(crate) fn builder(&self) -> Builder {
+        let builder = Jit::builder();
+        #[cfg(feature = "llvm")]
+        let builder = self.passes.iter().cloned().fold(builder.level(self.level), Builder::passes);
+        builder
+    }
+
+    /// Opens the files and libraries, in the order in which they were given.
+    pub(crate) fn open(&self, matches: &ArgMatches) -> Result<Vec<Input>> {
+        let positions = |id| matches.indices_of(id).into_iter().flatten();
+        let files = self.files.iter().map(|path| Input::open_all(path, &self.directories));
+        let libraries = self.libraries.iter().map(|name| Input::library(name, &self.directories));
+        let mut opened: Vec<_> =
+            positions("files").zip(files).chain(positions("libraries").zip(libraries)).collect();
+        opened.sort_by_key(|(position, _)| *position);
+        let mut inputs = Vec::new();
+        for (_, group) in opened {
+            inputs
+                .extend(group?.into_iter().map(|i| if self.whole_archive { i.whole() } else { i }));
+        }
+        Ok(inputs)
+    }
+}

@@ -1,0 +1,47 @@
+//! The `orc` command.
+
+// Rust's own start-up code would ignore SIGPIPE and handle SIGSEGV on the program's behalf.
+#![no_main]
+
+mod arguments;
+mod inputs;
+mod run;
+mod stats;
+
+use std::ffi::c_int;
+use std::io::Write;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+/// The status of our own failures, as with `env` and `timeout`. All others are the program's.
+const FAILURE: c_int = 125;
+
+/// Compiles, links and runs code in memory
+#[derive(Parser)]
+#[command(name = "orc", version)]
+enum Command {
+    Run(run::Run),
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn main() -> c_int {
+    execute().unwrap_or_else(|error| {
+        // If standard error cannot be written to, the status still tells.
+        let _ = writeln!(std::io::stderr(), "orc: {error:#}");
+        FAILURE
+    })
+}
+
+fn execute() -> anyhow::Result<c_int> {
+    let matches = match Command::command().try_get_matches_from(arguments::expanded()?) {
+        Ok(matches) => matches,
+        Err(usage) => {
+            usage.print()?;
+            return Ok(if usage.use_stderr() { FAILURE } else { 0 });
+        }
+    };
+    let options = matches.subcommand().map_or(&matches, |(_, options)| options);
+    match Command::from_arg_matches(&matches)? {
+        Command::Run(run) => run.execute(options),
+    }
+}

@@ -1,0 +1,46 @@
+//! `orc run`.
+
+use std::ffi::{CString, OsString, c_int};
+use std::mem::ManuallyDrop;
+use std::os::unix::ffi::OsStringExt;
+
+use anyhow::Result;
+use clap::{ArgMatches, Args};
+
+use crate::inputs::Inputs;
+
+/// Run the inputs as one program
+///
+/// The exit status is the program's, or 125 if it could not be run.
+#[derive(Args)]
+pub(crate) struct Run {
+    #[command(flatten)]
+    inputs: Inputs,
+
+    /// At exit, report on standard error where the time went
+    #[arg(long)]
+    stats: bool,
+
+    /// The program's own arguments
+    #[arg(last = true, value_name = "ARG")]
+    arguments: Vec<OsString>,
+}
+
+impl Run {
+    pub(crate) fn execute(self, matches: &ArgMatches) -> Result<c_int> {
+        if self.stats {
+            crate::stats::report_at_exit()?;
+        }
+        let name = self.inputs.files.iter().take(1).map(OsString::from);
+        let arguments =
+            name.chain(self.arguments).map(|argument| CString::new(argument.into_vec()));
+        let arguments = arguments.collect::<Result<_, _>>()?;
+        // The program's threads and exit handlers may run until the very end.
+        let jit = ManuallyDrop::new(self.inputs.builder().build()?);
+        // SAFETY: running this program is what the user has asked for.
+        unsafe {
+            jit.add_program(self.inputs.open(matches)?, &self.inputs.entry)?;
+            Ok(jit.run_main(&self.inputs.entry, arguments)?)
+        }
+    }
+}

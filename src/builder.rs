@@ -1,0 +1,90 @@
+use std::num::NonZeroUsize;
+use std::sync::{Arc, LazyLock};
+
+use orc_core::{Dispatcher, Executor, Linker, Result, Session, ThreadPool};
+#[cfg(feature = "llvm")]
+use orc_layers::{CompileLayer, Level, LlvmCompiler, Optimizer, Passes, Target, TransformLayer};
+use orc_link::{Hook, InProcess, ObjectLinker};
+
+use crate::Jit;
+use crate::stack::Stack;
+
+/// Asking the system reads several files, which takes longer than making a JIT.
+static CORES: LazyLock<NonZeroUsize> =
+    LazyLock::new(|| std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN));
+
+/// The settings of a [`Jit`].
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Builder {
+    dispatcher: Option<Arc<dyn Dispatcher>>,
+    executor: Option<Arc<dyn Executor>>,
+    linker: Option<Arc<dyn Linker>>,
+    hooks: Vec<Arc<dyn Hook>>,
+    #[cfg(feature = "llvm")]
+    level: Level,
+    #[cfg(feature = "llvm")]
+    passes: Option<Passes>,
+}
+
+impl Builder {
+    /// The level of the IR passes and of the code generator. By default, 2.
+    #[cfg(feature = "llvm")]
+    pub fn level(self, level: Level) -> Self {
+        Self { level, ..self }
+    }
+
+    /// Runs `passes` instead of the level's own.
+    #[cfg(feature = "llvm")]
+    pub fn passes(self, passes: Passes) -> Self {
+        Self { passes: Some(passes), ..self }
+    }
+
+    /// Where work runs. By default, on a pool with a thread for each core, started when needed.
+    pub fn dispatcher(self, dispatcher: Arc<dyn Dispatcher>) -> Self {
+        Self { dispatcher: Some(dispatcher), ..self }
+    }
+
+    /// The process that runs the code. By default, this one.
+    pub fn executor(self, executor: Arc<dyn Executor>) -> Self {
+        Self { executor: Some(executor), ..self }
+    }
+
+    /// Links with `linker` instead of an [`ObjectLinker`]. It must link for the JIT's executor.
+    pub fn linker(self, linker: Arc<dyn Linker>) -> Self {
+        Self { linker: Some(linker), ..self }
+    }
+
+    /// Shows every link to `hook`, unless the [`linker`](Self::linker) is replaced.
+    pub fn hook(mut self, hook: Arc<dyn Hook>) -> Self {
+        self.hooks.push(hook);
+        self
+    }
+
+    /// Makes the JIT. This starts no thread, maps no memory and leaves LLVM alone.
+    pub fn build(self) -> Result<Jit> {
+        let executor = self.executor.unwrap_or_else(|| Arc::new(InProcess::new()));
+        let linker = self.linker.unwrap_or_else(|| {
+            let linker = ObjectLinker::with_executor(Arc::clone(&executor));
+            Arc::new(self.hooks.into_iter().fold(linker, ObjectLinker::with_hook))
+        });
+        let stack = Stack {
+            #[cfg(feature = "llvm")]
+            modules: {
+                let compiler = LlvmCompiler::new(Target::host(), self.level);
+                let compile = Arc::new(CompileLayer::new(Arc::clone(&linker), compiler));
+                let passes = self.passes.unwrap_or(self.level.into());
+                Arc::new(TransformLayer::new(compile, Optimizer::new(Target::host(), passes)))
+            },
+            linker,
+        };
+        let dispatcher = self.dispatcher.unwrap_or_else(|| Arc::new(ThreadPool::new(*CORES)));
+        Jit::from_parts(Session::with_dispatcher(dispatcher), executor, stack)
+    }
+}
+
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Builder").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,93 @@
+//! Files, told apart by what is in them.
+
+use std::path::{Path, PathBuf};
+
+use orc_core::{Error, Name, Object, Result};
+#[cfg(feature = "llvm")]
+use orc_layers::Module;
+use orc_link::{Archive, FileKind};
+
+/// One input of a program, for [`Jit::add_program`](crate::Jit::add_program).
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Input {
+    /// LLVM IR.
+    #[cfg(feature = "llvm")]
+    Module(Module),
+    /// An object file.
+    Object(Object),
+    /// An archive, of which only the members that are needed become part of the program.
+    Archive(Archive),
+    /// An archive, all of which becomes part of the program.
+    WholeArchive(Archive),
+    /// A shared library.
+    Library(PathBuf),
+}
+
+/// Why a file cannot be an [`Input`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum InputError {
+    /// It cannot be read.
+    #[error(transparent)]
+    Unreadable(#[from] std::io::Error),
+    /// There is nothing in it.
+    #[error("the file is empty")]
+    Empty,
+    /// It is none of the things that can be run.
+    #[error("not an object, an archive, a shared library{}", if cfg!(feature = "llvm") {
+        " or LLVM IR"
+    } else {
+        ", and this build has no LLVM to compile IR with"
+    })]
+    UnknownFormat,
+}
+
+impl Input {
+    /// Reads IR text, bitcode, an object, an archive or a shared library, whatever it is called.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let name = Name::new(path.as_os_str().as_encoded_bytes());
+        let refuse = |cause: InputError| Error::failed(&name, cause);
+        let bytes = std::fs::read(path).map_err(|cause| refuse(cause.into()))?;
+        match FileKind::of(&bytes) {
+            Some(FileKind::Archive) => Archive::parse(path, bytes).map(Self::Archive),
+            // With no slash in it, the loader would search for the name.
+            Some(FileKind::SharedLibrary) => Ok(Self::Library(Path::new(".").join(path))),
+            Some(_) => Ok(Self::Object(Object::new(name, bytes))),
+            None if bytes.is_empty() => Err(refuse(InputError::Empty)),
+            #[cfg(feature = "llvm")]
+            None if orc_layers::is_bitcode(&bytes) || !bytes.contains(&0) => {
+                Module::from_bytes(name, bytes).map(Self::Module)
+            }
+            None => Err(refuse(InputError::UnknownFormat)),
+        }
+    }
+
+    /// The same, or if `path` is a GNU linker script, the files that it names.
+    pub fn open_all(path: impl AsRef<Path>, directories: &[PathBuf]) -> Result<Vec<Self>> {
+        let path = path.as_ref();
+        let paths = orc_link::expand_linker_script(path, directories);
+        let name = || Name::new(path.as_os_str().as_encoded_bytes());
+        paths.map_err(|cause| Error::failed(name(), cause))?.iter().map(Self::open).collect()
+    }
+
+    /// What `-l name` means to a C compiler that is given `directories` with `-L`.
+    pub fn library(name: &str, directories: &[PathBuf]) -> Result<Vec<Self>> {
+        let paths = orc_link::find_library(name, directories);
+        paths
+            .map_err(|cause| Error::failed(format!("-l {name}"), cause))?
+            .iter()
+            .map(Self::open)
+            .collect()
+    }
+
+    /// Makes all of an archive part of the program. Other inputs stay as they are.
+    #[must_use]
+    pub fn whole(self) -> Self {
+        match self {
+            Self::Archive(archive) => Self::WholeArchive(archive),
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,198 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use orc_core::{
+    Absolute, Address, Dylib, Error, Executor, Library, LibraryGenerator, Lookup, Name, Object,
+    Result, Scope, Session, Set, Symbol, Tracker,
+};
+#[cfg(feature = "llvm")]
+use orc_layers::Module;
+use orc_link::{Archive, ArchiveGenerator};
+
+use crate::stack::{Source, Stack};
+use crate::{Builder, Function, FunctionPointer};
+
+/// Compiles, links and runs code.
+///
+/// Code is compiled and linked when one of its symbols is first needed. Its references bind to the
+/// first definition among the code added, the symbols defined by the host, the shared libraries
+/// added, and the process.
+///
+/// Dropping the JIT removes all its code, which lives on for as long as a handle needs it.
+///
+/// # Safety of adding code
+///
+/// Lookups, removal and drop are safe, and run the constructors and destructors of the code that
+/// was added. So whoever adds code vouches that running those is sound, with whatever definitions
+/// its references come to bind to, and through whatever layers and hooks the JIT was built with.
+pub struct Jit {
+    session: Session,
+    pub(crate) main: Dylib,
+    host: Dylib,
+    libraries: Dylib,
+    pub(crate) executor: Arc<dyn Executor>,
+    pub(crate) stack: Stack,
+}
+
+impl Jit {
+    /// A JIT for this process and its CPU, at level 2.
+    pub fn new() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// Settings to make a JIT with.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn from_parts(
+        session: Session,
+        executor: Arc<dyn Executor>,
+        stack: Stack,
+    ) -> Result<Self> {
+        let [main, host, libraries, process] =
+            ["main", "host", "libraries", "process"].map(|name| session.create_dylib(name));
+        // SAFETY: it defines only addresses, which do nothing until added code refers to them.
+        unsafe { process.add_generator(LibraryGenerator::new(executor.process()))? };
+        main.set_search_order(&[
+            (main.clone(), Scope::All),
+            (host.clone(), Scope::Exported),
+            (libraries.clone(), Scope::Exported),
+            (process, Scope::Exported),
+        ])?;
+        Ok(Self { session, main, host, libraries, executor, stack })
+    }
+
+    /// The session, for further dylibs and for [`Session::dump`].
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// The dylib that code is added to.
+    pub fn dylib(&self) -> &Dylib {
+        &self.main
+    }
+
+    /// Lets added code call `function` by `name`.
+    pub fn define_function(
+        &self,
+        name: impl Into<Name>,
+        function: impl FunctionPointer,
+    ) -> Result<()> {
+        // SAFETY: the function lives for ever, and whoever adds a caller vouches for the call.
+        unsafe { self.host.define_absolute(name, Absolute::function(function.address())) }
+    }
+
+    /// Lets added code use the variable at `address` by `name`.
+    ///
+    /// # Safety
+    ///
+    /// The variable must outlive all code that refers to it.
+    pub unsafe fn define_data(&self, name: impl Into<Name>, address: Address) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.host.define_absolute(name, Absolute::data(address)) }
+    }
+
+    /// Adds a module. It stays until the tracker [removes](Tracker::remove) it or the JIT goes.
+    ///
+    /// # Safety
+    ///
+    /// See [`Jit`](Self#safety-of-adding-code).
+    #[cfg(feature = "llvm")]
+    pub unsafe fn add_module(&self, module: Module) -> Result<Tracker> {
+        // SAFETY: the caller's promise.
+        unsafe { self.add_source(Source::Module(module)) }
+    }
+
+    /// Adds an object file. It stays until the tracker [removes](Tracker::remove) it or the JIT goes.
+    ///
+    /// # Safety
+    ///
+    /// See [`Jit`](Self#safety-of-adding-code).
+    pub unsafe fn add_object(&self, object: Object) -> Result<Tracker> {
+        // SAFETY: the caller's promise.
+        unsafe { self.add_source(Source::Object(object)) }
+    }
+
+    unsafe fn add_source(&self, source: Source) -> Result<Tracker> {
+        let (interface, unit) = self.stack.unit(source)?;
+        let tracker = self.main.tracker();
+        // SAFETY: the caller's promise.
+        unsafe { tracker.define(interface, unit)? };
+        Ok(tracker)
+    }
+
+    /// Adds an archive of objects or bitcode, each member of which is loaded when first needed.
+    ///
+    /// # Safety
+    ///
+    /// See [`Jit`](Self#safety-of-adding-code).
+    pub unsafe fn add_archive(&self, archive: Archive) -> Result<()> {
+        let generator = ArchiveGenerator::new(archive, self.stack.clone());
+        // SAFETY: the caller's promise.
+        unsafe { self.main.add_generator(generator).map(drop) }
+    }
+
+    /// Loads a shared library. A bare file name is searched for as the system's loader would; for
+    /// what `-l` means to a C compiler, see [`Input::library`](crate::Input::library).
+    ///
+    /// # Safety
+    ///
+    /// The library's constructors run now. See also [`Jit`](Self#safety-of-adding-code).
+    pub unsafe fn add_library(&self, path: impl AsRef<Path>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.open_library(path.as_ref()).map(drop) }
+    }
+
+    pub(crate) unsafe fn open_library(&self, path: &Path) -> Result<Arc<dyn Library>> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let library = self.executor.open_library(path);
+            let library = library.map_err(|cause| Error::failed(self.libraries.name(), cause))?;
+            self.libraries.add_generator(LibraryGenerator::new(Arc::clone(&library)))?;
+            Ok(library)
+        }
+    }
+
+    /// Finds a symbol of the code, functions and libraries that were added, and makes it ready.
+    ///
+    /// Every constructor that has not yet run does so first, whether or not the symbol needs its
+    /// code, as when a program starts. A lookup in the [`dylib`](Self::dylib) itself runs only
+    /// those that the symbol needs.
+    pub fn lookup(&self, name: impl Into<Name>) -> Result<Symbol> {
+        self.find(Lookup::new().required(name))
+    }
+
+    pub(crate) fn find(&self, mut lookup: Lookup) -> Result<Symbol> {
+        if self.main.has_initializers() {
+            lookup = lookup.with_members(Set::Initializers);
+        }
+        let order =
+            [&self.main, &self.host, &self.libraries].map(|dylib| (dylib.clone(), Scope::All));
+        let found = self.main.lookup_all(lookup.within(order))?;
+        Ok(found.into_iter().flatten().next().expect("a required symbol is found or is an error"))
+    }
+
+    /// [Looks up](Self::lookup) a function, for a handle that calls it.
+    ///
+    /// If the function comes from IR, asking for another type than it has is an error.
+    ///
+    /// # Safety
+    ///
+    /// The function must be in this process, and have the type `F`. If that is not an `unsafe fn`,
+    /// it must be sound to call with any arguments, from any thread.
+    pub unsafe fn function<F: FunctionPointer>(
+        &self,
+        name: impl Into<Name>,
+    ) -> Result<Function<F>> {
+        let name = name.into();
+        // SAFETY: the caller's promise.
+        unsafe { Function::new(self.lookup(&name)?) }.map_err(|cause| Error::failed(name, cause))
+    }
+}
+
+impl std::fmt::Debug for Jit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.session.fmt(f)
+    }
+}

@@ -1,0 +1,59 @@
+//! The layers that code passes through, and which of them each kind of code enters at.
+
+use std::sync::Arc;
+
+use orc_core::{Interface, Linker, Name, Object, Result, Unit};
+#[cfg(feature = "llvm")]
+use orc_layers::Module;
+use orc_link::MemberLoader;
+
+#[derive(Clone)]
+pub(crate) struct Stack {
+    #[cfg(feature = "llvm")]
+    pub(crate) modules: Arc<dyn orc_core::Layer<Module>>,
+    pub(crate) linker: Arc<dyn Linker>,
+}
+
+/// What becomes one unit.
+pub(crate) enum Source {
+    Object(Object),
+    #[cfg(feature = "llvm")]
+    Module(Module),
+}
+
+impl Source {
+    pub(crate) fn of_member(member: Object) -> Result<Self> {
+        #[cfg(feature = "llvm")]
+        if orc_layers::is_bitcode(member.bytes()) {
+            return Module::from_bytes(member.name(), member.bytes().clone()).map(Self::Module);
+        }
+        Ok(Self::Object(member))
+    }
+}
+
+impl Stack {
+    pub(crate) fn unit(&self, source: Source) -> Result<(Interface, Box<dyn Unit>)> {
+        match source {
+            Source::Object(object) => self.linker.load(object),
+            #[cfg(feature = "llvm")]
+            Source::Module(module) => {
+                let interface = module.interface()?;
+                Ok((interface, Box::new(orc_core::LayerUnit::new(self.modules.clone(), module))))
+            }
+        }
+    }
+
+    pub(crate) fn imports(&self, source: &Source) -> Result<Vec<Name>> {
+        match source {
+            Source::Object(object) => self.linker.imports(object),
+            #[cfg(feature = "llvm")]
+            Source::Module(module) => module.needs(),
+        }
+    }
+}
+
+impl MemberLoader for Stack {
+    fn load(&self, member: Object) -> Result<(Interface, Box<dyn Unit>)> {
+        self.unit(Source::of_member(member)?)
+    }
+}
