@@ -107,8 +107,9 @@ impl Outcome {
             let found = phrase.to_lowercase().split('|').any(|words| message.contains(words));
             assert!(found, "expected the message to say `{phrase}`\n{self}");
         }
-        let headings = message.lines().filter(|line| line.starts_with("orc:")).count();
-        let is_one_message = message.starts_with("orc:") && headings == 1;
+        // The command's own heading, or the argument parser's.
+        let is_heading = |line: &str| line.starts_with("orc:") || line.starts_with("error:");
+        let is_one_message = is_heading(&message) && !message.lines().skip(1).any(is_heading);
         assert!(is_one_message && !message.contains("panicked"), "expected one message\n{self}");
     }
 

@@ -18,7 +18,7 @@ usage: cargo xtask COMMAND
 
 fn main() -> Result<()> {
     let sh = Shell::new()?;
-    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(""));
     let arguments: Vec<String> = env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     match arguments.as_slice() {

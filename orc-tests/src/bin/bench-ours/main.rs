@@ -1,0 +1,81 @@
+//! Our side of the benchmark, one workload a run: the twin of `peer/orc_peer.cpp`.
+//!
+//! Figures go to standard error, a name and a number on each line. To profile a row, give `perf`
+//! the command that `cargo xtask bench --commands ROW` prints.
+
+mod modules;
+mod objects;
+mod symbols;
+mod units;
+
+use std::ffi::CString;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use orc_jit::{Jit, Level};
+
+/// Runs one workload of the benchmark.
+#[derive(Parser)]
+enum Workload {
+    /// Create and drop JITs
+    Session { count: u32 },
+    /// Define symbols, then look them up from several threads
+    Lookup { count: u32, threads: u32 },
+    /// Add, call and remove copies of the tiny object that the peer writes
+    TinyObjects { count: u32, pattern: PathBuf },
+    /// Keep as many copies of the tiny object alive as will fit
+    LiveObjects { count: u32, pattern: PathBuf },
+    /// Link a program again and again, then run it
+    Link {
+        count: u32,
+        objects: Vec<PathBuf>,
+        #[arg(last = true)]
+        arguments: Vec<CString>,
+    },
+    /// Build, compile and call tiny modules
+    TinyModules { count: u32, level: u8 },
+    /// Define, resolve and remove a graph of units
+    Units { count: u32, shape: units::Shape },
+}
+
+fn main() -> Result<()> {
+    match Workload::parse() {
+        Workload::Session { count } => {
+            time_each("session", count, || (0..count).try_for_each(|_| Ok(Jit::new().map(drop)?)))
+        }
+        Workload::Lookup { count, threads } => symbols::look_up(count, threads),
+        Workload::TinyObjects { count, pattern } => objects::add_and_remove(count, &pattern),
+        Workload::LiveObjects { count, pattern } => objects::keep_alive(count, &pattern),
+        Workload::Link { count, objects, arguments } => objects::link(count, &objects, &arguments),
+        Workload::TinyModules { count, level } => {
+            modules::compile(count, Level::from_number(level).context("no such level")?)
+        }
+        Workload::Units { count, shape } => units::resolve_and_remove(count, shape),
+    }
+}
+
+fn report(figure: &str, value: f64) {
+    eprintln!("{figure} {value}");
+}
+
+/// Reports the seconds that `work` takes for each of its `count` items.
+fn time_each<T>(figure: &str, count: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let start = Instant::now();
+    let result = work()?;
+    report(figure, start.elapsed().as_secs_f64() / f64::from(count));
+    Ok(result)
+}
+
+fn function_name(number: u32) -> String {
+    format!("f{number}")
+}
+
+/// Looks up a tiny function, passes it 1, and checks the result.
+fn call_tiny(jit: &Jit, name: &str, expected: u32) -> Result<()> {
+    // SAFETY: every tiny function has this type.
+    let function = unsafe { jit.function::<extern "C" fn(i64) -> i64>(name) }?;
+    ensure!(function.call(1) == i64::from(expected), "{name} gave a wrong result");
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! Linking objects, tiny and real.
+
+use std::ffi::{CString, c_char, c_int};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+use std::{fs, ptr};
+
+use anyhow::{Context, Result, ensure};
+use orc_jit::{Jit, Object, Tracker};
+
+use crate::{call_tiny, function_name, report, time_each};
+
+/// Tiny objects are numbered from here, so that all their names have the length of the pattern's.
+const FIRST_NUMBER: u32 = 1_000_000;
+const PATTERN_NUMBER: u32 = 7_654_321;
+
+/// A copy of the pattern, with its own name and number.
+struct Tiny {
+    function: String,
+    number: u32,
+    /// Lent to the JIT, as the peer's are.
+    bytes: &'static [u8],
+}
+
+impl Tiny {
+    fn copies(count: u32, pattern: &Path) -> Result<Vec<Self>> {
+        let pattern = fs::read(pattern)?;
+        let find = |text: &[u8]| {
+            let start = pattern.windows(text.len()).position(|window| window == text);
+            start.map(|start| start..start + text.len()).context("not the peer's tiny object")
+        };
+        let name_at = find(function_name(PATTERN_NUMBER).as_bytes())?;
+        let number_at = find(&PATTERN_NUMBER.to_le_bytes())?;
+        let copy = |number| {
+            let (function, bytes) = (function_name(number), pattern.clone().leak());
+            bytes[name_at.clone()].copy_from_slice(function.as_bytes());
+            bytes[number_at.clone()].copy_from_slice(&number.to_le_bytes());
+            Self { function, number, bytes }
+        };
+        Ok((FIRST_NUMBER..FIRST_NUMBER + count).map(copy).collect())
+    }
+
+    fn add_and_call(&self, jit: &Jit) -> Result<Tracker> {
+        // SAFETY: the object is the peer's one harmless function.
+        let tracker = unsafe { jit.add_object(Object::new("tiny.o", self.bytes)) }?;
+        call_tiny(jit, &self.function, 6 + self.number)?;
+        Ok(tracker)
+    }
+}
+
+pub(crate) fn add_and_remove(count: u32, pattern: &Path) -> Result<()> {
+    let objects = Tiny::copies(count, pattern)?;
+    let jit = Jit::new()?;
+    let before = resident_bytes()?;
+    let trackers: Vec<Tracker> =
+        time_each("add", count, || objects.iter().map(|tiny| tiny.add_and_call(&jit)).collect())?;
+    report("resident", (resident_bytes()? - before) / f64::from(count));
+    time_each("remove", count, || {
+        trackers.into_iter().for_each(Tracker::remove);
+        Ok(())
+    })?;
+    ensure!(objects.iter().all(|tiny| jit.lookup(&tiny.function).is_err()), "an object survived");
+    Ok(())
+}
+
+pub(crate) fn keep_alive(count: u32, pattern: &Path) -> Result<()> {
+    let objects = Tiny::copies(count, pattern)?;
+    let jit = Jit::new()?;
+    let before = mappings()?;
+    let add = |tiny: &Tiny| tiny.add_and_call(&jit).inspect_err(|error| eprintln!("{error:#}"));
+    let trackers: Vec<Tracker> = objects.iter().map_while(|tiny| add(tiny).ok()).collect();
+    report("mappings", mappings()? - before);
+    report("live", trackers.len() as f64);
+    // A second answer shows that each object has kept its code and its counter.
+    let live = &objects[..trackers.len()];
+    live.iter().try_for_each(|tiny| call_tiny(&jit, &tiny.function, 9 + tiny.number))
+}
+
+pub(crate) fn link(count: u32, paths: &[PathBuf], arguments: &[CString]) -> Result<()> {
+    let read = |path: &PathBuf| Ok((path.display().to_string(), fs::read(path)?));
+    let files = paths.iter().map(read).collect::<Result<Vec<_>>>()?;
+    let mut times = Vec::new();
+    let mut last = None;
+    for _ in 0..count {
+        drop(last.take());
+        let jit = last.insert(Jit::new()?);
+        let start = Instant::now();
+        for (name, bytes) in &files {
+            // SAFETY: the user has asked to run this program.
+            unsafe { jit.add_object(Object::new(name, bytes.clone())) }?;
+        }
+        jit.lookup("main")?;
+        times.push(start.elapsed());
+    }
+    let jit = last.context("the count must be positive")?;
+    times.sort();
+    report("link", times[times.len() / 2].as_secs_f64());
+    run_main(&jit, arguments)
+}
+
+fn run_main(jit: &Jit, arguments: &[CString]) -> Result<()> {
+    let mut argv = vec![c"program".as_ptr()];
+    argv.extend(arguments.iter().map(|argument| argument.as_ptr()));
+    let argc = c_int::try_from(argv.len())?;
+    argv.push(ptr::null());
+    // SAFETY: this is the type of a C program's `main`, and `argv` is what it expects.
+    let status = unsafe {
+        let main =
+            jit.function::<unsafe extern "C" fn(c_int, *const *const c_char) -> c_int>("main");
+        main?.call(argc, argv.as_ptr())
+    };
+    ensure!(status == 0, "the program returned {status}");
+    Ok(())
+}
+
+fn resident_bytes() -> Result<f64> {
+    let statm = fs::read_to_string("/proc/self/statm")?;
+    let pages: f64 = statm.split(' ').nth(1).context("statm has a second field")?.parse()?;
+    Ok(pages * rustix::param::page_size() as f64)
+}
+
+fn mappings() -> Result<f64> {
+    Ok(fs::read_to_string("/proc/self/maps")?.lines().count() as f64)
+}
