@@ -1,7 +1,9 @@
 //! What module-level assembly defines. Only the assembler can tell, so it is asked.
 
 use llvm_sys::LLVMLinkage::{LLVMExternalLinkage, LLVMWeakAnyLinkage};
-use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind, SymbolScope};
+use object::{
+    Object, ObjectComdat, ObjectSection, ObjectSymbol, SectionKind, SymbolKind, SymbolScope,
+};
 use orc_core::{Declaration, Flags, Name};
 
 use crate::llvm::{Ir, OwnedModule, Platform};
@@ -58,20 +60,33 @@ impl<'a> Contents<'a> {
         for section in file.sections().filter(|section| section.size() > 0) {
             contents.sections.push((section.name_bytes()?, section.kind() == SectionKind::Text));
         }
+        let grouped: Vec<_> = file.comdats().flat_map(|group| group.sections()).collect();
         for symbol in file.symbols().filter(ObjectSymbol::is_global) {
-            let name = Name::new(symbol.name_bytes()?);
+            let name = symbol.name_bytes()?;
             if !symbol.is_undefined() {
                 let mut flags = Flags::empty();
                 flags.set(Flags::EXPORTED, symbol.scope() == SymbolScope::Dynamic);
-                flags.set(Flags::WEAK, symbol.is_weak());
+                let in_group = symbol.section_index().is_some_and(|index| grouped.contains(&index));
+                flags.set(Flags::WEAK, symbol.is_weak() || in_group);
                 flags.set(Flags::COMMON, symbol.is_common());
                 flags.set(Flags::CALLABLE, symbol.kind() == SymbolKind::Text);
                 let size = if symbol.is_common() { symbol.size() } else { 0 };
-                contents.symbols.push(Declaration::new(name, flags).with_size(size));
+                let declare = |name| Declaration::new(name, flags).with_size(size);
+                contents.symbols.extend(names_of(name).into_iter().map(declare));
             } else if !symbol.is_weak() {
-                contents.needs.push(name);
+                contents.needs.push(Name::new(name));
             }
         }
         Ok(contents)
+    }
+}
+
+/// A default version, `name@@VERSION`, answers to both `name@VERSION` and `name`.
+fn names_of(symbol: &[u8]) -> Vec<Name> {
+    match symbol.windows(2).position(|pair| pair == b"@@") {
+        Some(at) => {
+            vec![Name::new([&symbol[..at], &symbol[at + 1..]].concat()), Name::new(&symbol[..at])]
+        }
+        None => vec![Name::new(symbol)],
     }
 }

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use orc_core::{Bytes, Name};
 
 use crate::Error;
-use crate::llvm::{LazyModule, OwnedModule};
+use crate::llvm::{self, LazyModule, OwnedModule};
 use crate::summary::Summary;
 
 const MAGIC: &[u8] = b"BC\xc0\xde";
@@ -39,6 +39,29 @@ impl Bitcode {
         let _span = tracing::info_span!("parse", module = %name).entered();
         let summary = LazyModule::open(&self.bytes)?.enter(Summary::of)?;
         Ok(self.summary.get_or_init(|| Box::new(summary)))
+    }
+
+    /// Does in a child process all that reading and verifying would do here.
+    pub(crate) fn screen(&self) -> Result<(), Error> {
+        let read = || {
+            let module = LazyModule::open(&self.bytes)?;
+            module.enter(Summary::of)?;
+            module.load()?.0.consume(|ir| ir.verify())
+        };
+        // LLVM reads megabytes a second, so only a reader that is stuck takes this long.
+        let seconds = u32::try_from(20 + self.bytes.len() / 100_000).unwrap_or(u32::MAX);
+        let complaint = llvm::in_child(seconds, || match read() {
+            Ok(()) => String::new(),
+            Err(Error::Bitcode { message }) => message,
+            Err(other) => other.to_string(),
+        });
+        match complaint
+            .map_err(|cause| Error::System { action: "start a process", cause: cause.kind() })?
+        {
+            Some(message) if message.is_empty() => Ok(()),
+            Some(message) => Err(Error::Bitcode { message }),
+            None => Err(Error::Bitcode { message: "it crashes or hangs LLVM's reader".into() }),
+        }
     }
 
     /// Reads everything, and tells whether that involved verifying it.

@@ -69,14 +69,14 @@ fn hardens(features: &str) -> bool {
 
 /// Whether a module with these constructs needs the pass that LLVM calls `name`.
 pub(crate) fn needs_pass(found: Constructs, name: &[u8]) -> bool {
+    // These can be expanded into loops.
+    let loops =
+        Constructs::LOOPS | Constructs::ATOMICS | Constructs::INTRINSICS | Constructs::OTHER_TYPES;
     found.intersects(match name {
-        b"unreachableblockelim" | b"mergeicmps" => Constructs::BRANCHES,
+        b"mergeicmps" => Constructs::BRANCHES,
+        b"unreachableblockelim" => Constructs::BRANCHES | loops,
         b"expand-memcmp" => Constructs::BRANCHES | Constructs::MEMORY_COMPARISONS,
-        b"loop-simplify" | b"canon-freeze" | b"loop-reduce" => Constructs::LOOPS,
-        // Atomics and intrinsics can expand to loops.
-        b"early-machinelicm" | b"machinelicm" => {
-            Constructs::LOOPS | Constructs::ATOMICS | Constructs::INTRINSICS
-        }
+        b"loop-simplify" | b"canon-freeze" | b"loop-reduce" | b"early-machinelicm" | b"machinelicm" => loops,
         b"atomic-expand" => Constructs::ATOMICS,
         b"dwarf-eh-prepare" | b"funclet-layout" => Constructs::EXCEPTIONS,
         b"pre-isel-intrinsic-lowering"
@@ -120,6 +120,7 @@ pub(crate) fn needs_pass(found: Constructs, name: &[u8]) -> bool {
         // Hardening.
         | b"safe-stack"
         | b"kcfi"
+        | b"unpack-mi-bundles"
         | b"indirectbr-expand"
         | b"x86-slh"
         | b"x86-seses"

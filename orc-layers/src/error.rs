@@ -80,9 +80,11 @@ pub enum Error {
     /// An earlier fatal error left the module's context in an unknown state.
     #[error("its LLVM context was abandoned after a fatal error")]
     ContextAbandoned,
-    /// The system refused the memory for a stack.
-    #[error("cannot map a stack for LLVM: {cause}")]
-    NoStack {
+    /// The system refused a resource.
+    #[error("cannot {action}: {cause}")]
+    System {
+        /// What was being done.
+        action: &'static str,
         /// The system's reason.
         cause: std::io::ErrorKind,
     },

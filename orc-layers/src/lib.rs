@@ -20,7 +20,7 @@
 //! LLVM runs on a large stack of its own, so any thread can call in. What it would print or exit
 //! on comes back as an [`Error`], fatal errors included. Those of LLVM's other users in the process
 //! reach their own handler, except that on systems other than Linux a handler is lost once we have
-//! displaced it.
+//! displaced it. Damaged bitcode can crash LLVM's reader unless it is [screened](Module::screen).
 //!
 //! # Timing
 //!
@@ -38,6 +38,7 @@ mod pool;
 mod prepare;
 mod summary;
 mod target;
+mod text;
 mod transform;
 
 pub use bitcode::is_bitcode;

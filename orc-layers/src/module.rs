@@ -8,12 +8,10 @@ use orc_core::{Bytes, Interface, Name, Result};
 use crate::bitcode::{Bitcode, is_bitcode};
 use crate::llvm::OwnedModule;
 use crate::summary::Summary;
-use crate::{Context, Error, prepare};
+use crate::{Context, Error, prepare, text};
 
 /// What errors call a module that was given no name.
 const UNNAMED: &str = "<module>";
-
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A module of LLVM IR, which can move between threads.
 ///
@@ -47,7 +45,8 @@ impl Module {
     ///
     /// # Errors
     ///
-    /// [`Error::Syntax`] if it is neither. Damage to bitcode is found when it is read.
+    /// [`Error::Syntax`] if it is neither. Damage to bitcode is found when it is read: see
+    /// [`screen`](Self::screen).
     pub fn from_bytes(name: impl Into<Name>, bytes: impl Into<Bytes>) -> Result<Self> {
         let (name, bytes) = (name.into(), bytes.into());
         if is_bitcode(&bytes) {
@@ -94,7 +93,7 @@ impl Module {
 
     fn from_text(name: Name, text: &[u8]) -> Result<Self> {
         let _span = tracing::info_span!("parse", module = %name).entered();
-        match OwnedModule::parse(text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)) {
+        match text::parse(text) {
             Ok(module) => Ok(Self::new(name, Body::Live(module))),
             Err(error) => Err(error.blame(name)),
         }
@@ -168,6 +167,24 @@ impl Module {
     /// [`Error::Bitcode`] or [`Error::Invalid`].
     pub fn verify(&mut self) -> Result<()> {
         self.ready().map(drop)
+    }
+
+    /// Reads and verifies bitcode in a child process, to learn whether that is safe to do here.
+    ///
+    /// Bitcode has no checksum, and LLVM's reader trusts parts of it. Truncation and most other
+    /// damage are errors anyway, but a changed byte can crash the reader. Screen bitcode that may
+    /// have been damaged before doing anything else with it. That costs a `fork`, which waits for
+    /// running compilations, and a second parse. It is no defence against crafted input, and does
+    /// nothing for live IR.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Bitcode`] if the child met an error, crashed or hung, or [`Error::System`].
+    pub fn screen(&self) -> Result<()> {
+        match &self.body {
+            Body::Live(_) => Ok(()),
+            Body::Bitcode(bitcode) => bitcode.screen().map_err(|error| error.blame(&self.name)),
+        }
     }
 
     /// Locks the module's context and calls `work` with its handle, parsing it first if need be.

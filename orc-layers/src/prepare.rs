@@ -21,6 +21,10 @@ pub(crate) fn pin_symbols(ir: Ir<'_>) {
             // These may be dropped when unused, but other modules rely on them by now.
             LLVMLinkOnceAnyLinkage => global.set_linkage(LLVMWeakAnyLinkage),
             LLVMLinkOnceODRLinkage => global.set_linkage(LLVMWeakODRLinkage),
+            // It is promised as weak, since its group may lose.
+            LLVMExternalLinkage if global.is_in_shared_group() => {
+                global.set_linkage(LLVMWeakODRLinkage)
+            }
             _ => {}
         }
     }
@@ -78,19 +82,22 @@ fn check_cpus(ir: Ir<'_>, machine: &Machine) -> Result<(), Error> {
 /// This comes last: the verifier would object to a hidden symbol that is not `dso_local`, though
 /// the code generator does just what that asks.
 pub(crate) fn make_position_independent(ir: Ir<'_>) {
-    const BIG_PIC: u32 = 2;
-    ir.set_flag("PIC Level", BIG_PIC);
-    for assumption in ["PIE Level", "direct-access-external-data"] {
-        if ir.has_flag(assumption) {
-            ir.set_flag(assumption, 0);
-        }
+    static STACK_PROTECTORS: LazyLock<[Attribute; 3]> =
+        LazyLock::new(|| ["ssp", "sspstrong", "sspreq"].map(Attribute::named));
+    if ir.has_flag("PIE Level") {
+        ir.set_flag("PIE Level", 0);
+    }
+    // The code generator declares the stack's guard value itself, and asks this flag how near it is.
+    if ir.functions().any(|function| STACK_PROTECTORS.iter().any(|&kind| function.has(kind))) {
+        ir.set_flag("direct-access-external-data", 0);
     }
     for global in ir.globals() {
         global.relax_thread_local_model();
         if !global.is_local() {
-            // A strong definition never gives way, so only that is sure to be near.
+            // A strong definition never gives way, so only that is sure to be near. Saying so
+            // costs a second symbol, which is wasted unless the module refers to it.
             let strong = global.is_emitted() && global.linkage() == LLVMExternalLinkage;
-            global.set_dso_local(strong && global.kind() != Kind::Indirect);
+            global.set_dso_local(strong && global.kind() != Kind::Indirect && global.is_used());
         }
     }
 }

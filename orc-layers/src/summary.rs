@@ -114,13 +114,15 @@ fn declare(global: Global<'_>, name: Name) -> Declaration {
         | LLVMLinkOnceODRLinkage
         | LLVMWeakAnyLinkage
         | LLVMWeakODRLinkage => Flags::WEAK,
+        _ if global.is_in_shared_group() => Flags::WEAK,
         _ => Flags::empty(),
     };
     flags.set(Flags::EXPORTED, !global.is_hidden());
     flags.set(Flags::CALLABLE, global.is_callable());
     let mut declaration = Declaration::new(name, flags);
     if flags.contains(Flags::COMMON) {
-        declaration.size = global.size();
+        // An empty one is given a byte, so that it has an address of its own.
+        declaration.size = global.size().max(1);
     }
     declaration.signature = global.as_function().and_then(signature);
     declaration

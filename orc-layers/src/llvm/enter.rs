@@ -41,7 +41,10 @@ pub(crate) fn enter<R>(work: impl FnOnce() -> R) -> Result<R, Error> {
     fork::uninterrupted(|| {
         let idle = IDLE_STACKS.lock().pop();
         let stack = idle.map_or_else(|| DefaultStack::new(STACK_SIZE), Ok);
-        let stack = stack.map_err(|cause| Error::NoStack { cause: cause.kind() })?;
+        let stack = stack.map_err(|cause| Error::System {
+            action: "map a stack for LLVM",
+            cause: cause.kind(),
+        })?;
         let _handlers = fatal::Handlers::install();
         let _outer = OuterExit(EXIT.get());
         let crash_notes = shim::orc_save_crash_notes();

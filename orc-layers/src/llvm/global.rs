@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use llvm_sys::comdat::{LLVMComdatSelectionKind, LLVMGetComdat, LLVMGetComdatSelectionKind};
 use llvm_sys::core::*;
 use llvm_sys::prelude::LLVMValueRef;
 use llvm_sys::target::{LLVMABISizeOfType, LLVMGetModuleDataLayout};
@@ -68,6 +69,23 @@ impl<'a> Global<'a> {
         // SAFETY: this is a global.
         let declaration = unsafe { LLVMIsDeclaration(self.raw) } != 0;
         !declaration && self.linkage() != LLVMLinkage::LLVMAvailableExternallyLinkage
+    }
+
+    /// Whether this is in a COMDAT group that gives way to another of the same name.
+    pub(crate) fn is_in_shared_group(self) -> bool {
+        // SAFETY: only a base object is asked for its group, and only a group for its kind.
+        unsafe {
+            let base = shim::orc_base_object(self.raw);
+            let group = if base.is_null() { std::ptr::null_mut() } else { LLVMGetComdat(base) };
+            !group.is_null()
+                && LLVMGetComdatSelectionKind(group)
+                    != LLVMComdatSelectionKind::LLVMNoDuplicatesComdatSelectionKind
+        }
+    }
+
+    pub(crate) fn is_used(self) -> bool {
+        // SAFETY: this is a value.
+        !unsafe { LLVMGetFirstUse(self.raw) }.is_null()
     }
 
     pub(crate) fn is_hidden(self) -> bool {

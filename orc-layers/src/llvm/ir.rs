@@ -176,6 +176,8 @@ impl<'a> Ir<'a> {
         }
         if broken_debug_info {
             self.strip_debug_info();
+            // Some may be left, and the bitcode reader would go on to print what is wrong with it.
+            self.set_flag("Debug Info Version", 0);
         }
         Ok(())
     }

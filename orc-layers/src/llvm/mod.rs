@@ -1,6 +1,7 @@
 //! Safe wrappers around LLVM. They hold the crate's `unsafe` code, and leave decisions to the rest.
 
 mod body;
+mod child;
 mod context;
 mod enter;
 mod fatal;
@@ -13,6 +14,7 @@ mod shim;
 mod variables;
 
 pub(crate) use body::Constructs;
+pub(crate) use child::in_child;
 pub use context::Context;
 pub(crate) use enter::enter;
 pub(crate) use function::{Attribute, Function};

@@ -128,6 +128,44 @@ fn every_truncation_of_bitcode_is_an_error() {
 }
 
 #[test]
+fn screening_catches_the_damage_that_would_crash_the_reader() {
+    check(|| {
+        let intact = clang("-xc++ -O1 -g", CXX_PROGRAM);
+        module(&intact).screen().unwrap();
+        let (mut seed, mut crashes) = (1_u64, 0);
+        for _ in 0..300 {
+            seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            let mut bitcode = intact.clone();
+            bitcode[4 + (seed >> 40) as usize % (intact.len() - 4)] ^= (seed >> 32) as u8 | 1;
+            if let Err(error) = module(&bitcode).screen() {
+                assert!(matches!(error.cause(), Some(Error::Bitcode { .. })), "{error}");
+                crashes += usize::from(error.to_string().contains("crashes"));
+            }
+        }
+        assert!(crashes > 0, "LLVM's reader no longer needs screening");
+    });
+}
+
+#[test]
+fn endless_nesting_is_refused() {
+    check(|| {
+        let nested = |depth| {
+            format!(
+                "@a = global i8 0\n@b = global i64 {}ptrtoint (ptr @a to i64){}",
+                "add (i64 ".repeat(depth),
+                ", i64 ptrtoint (ptr @b to i64))".repeat(depth)
+            )
+        };
+        module(nested(9_990)).verify().unwrap();
+        assert!(matches!(
+            cause(Module::from_bytes("input", nested(1_000_000))),
+            Error::Syntax { line: 2, .. }
+        ));
+        module(format!("; {0}\n@s = global [20000 x i8] c\"{0}\"", "(".repeat(20_000)));
+    });
+}
+
+#[test]
 fn fatal_errors_come_back_on_any_number_of_threads() {
     check(|| {
         std::thread::scope(|scope| {

@@ -9,6 +9,8 @@ use crate::support::*;
 
 const EVERY_KIND: &str = r#"
     $group = comdat any
+    @grouped = global i32 1, comdat($group)
+    @empty = common global {} zeroinitializer
     @strong = global i32 1
     @hidden = hidden global i32 1
     @protected = protected constant i32 1
@@ -81,8 +83,8 @@ fn defined(object: &Object) -> Symbols {
 #[test]
 fn the_interface_matches_the_object_at_every_level() {
     let inputs = [
-        (EVERY_KIND.into(), 15),
-        (tool("llvm-as-22 -o -", EVERY_KIND.as_bytes()), 15),
+        (EVERY_KIND.into(), 17),
+        (tool("llvm-as-22 -o -", EVERY_KIND.as_bytes()), 17),
         (ASSEMBLY.into(), 6),
         (tool("llvm-as-22 -o -", ASSEMBLY.as_bytes()), 6),
         (clang("-xc++ -O1 -Xclang -disable-llvm-passes", CXX_PROGRAM), 20),
@@ -96,6 +98,14 @@ fn the_interface_matches_the_object_at_every_level() {
             assert_eq!(promised, defined(&build(module, level)), "{level:?}");
         }
     }
+}
+
+#[test]
+fn a_default_version_has_two_names() {
+    let source = r#"int old(void) { return 1; } int new(void) { return 2; }
+        __asm__(".symver old, f@V1\n.symver new, f@@V2");"#;
+    let names: Vec<_> = promised(&module(clang("", source))).into_keys().collect();
+    assert_eq!(names, ["f", "f@V1", "f@V2", "new", "old"]);
 }
 
 #[test]
