@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 
+use crate::error::contain;
 use crate::startup::Startup;
 
 /// Something that emitted code needs in order to run, such as its memory.
@@ -18,10 +19,18 @@ pub trait Resource: Send + Sync + 'static {
     }
 
     /// Runs destructors. All resources of a cycle are finalized before any of them is dropped.
+    /// Those of code that never became ready are only dropped.
     fn finalize(&mut self) {}
 }
 
 pub(crate) type Resources = SmallVec<[Box<dyn Resource>; 1]>;
+
+/// A registration is kept after the memory that it describes, and so must go before it.
+pub(crate) fn drop_newest_first(resources: &mut Resources) {
+    while let Some(resource) = resources.pop() {
+        contain(|| drop(resource));
+    }
+}
 
 /// Keeps ready code alive, and all that it refers to, whatever happens to its session.
 ///
@@ -55,7 +64,7 @@ impl Code {
     pub(crate) fn from_component(component: Component) -> Self {
         Self(Arc::new_cyclic(|weak| {
             let owner = WeakCode(weak.clone());
-            component.resources.iter().for_each(|resource| resource.adopted(&owner));
+            component.resources.iter().for_each(|resource| contain(|| resource.adopted(&owner)));
             component
         }))
     }
@@ -78,9 +87,11 @@ impl std::fmt::Debug for Code {
 
 impl Component {
     fn release_resources(&mut self) {
-        self.startup = None;
-        self.resources.iter_mut().rev().for_each(|resource| resource.finalize());
-        while self.resources.pop().is_some() {}
+        if let Some(startup) = self.startup.take() {
+            contain(|| drop(startup));
+        }
+        self.resources.iter_mut().rev().for_each(|resource| contain(|| resource.finalize()));
+        drop_newest_first(&mut self.resources);
     }
 }
 

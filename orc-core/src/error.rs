@@ -1,4 +1,5 @@
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crate::Name;
@@ -106,6 +107,11 @@ pub enum Error {
         /// What they should have shared.
         owner: &'static str,
     },
+}
+
+/// Runs users' code that has nothing to fail, so that a panic in it cannot cost others their work.
+pub(crate) fn contain(callback: impl FnOnce()) {
+    let _ = catch_unwind(AssertUnwindSafe(callback));
 }
 
 fn missing(names: &[Name], needed_by: &Option<Name>, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -42,6 +42,8 @@ pub struct Generation {
     key: GenerationKey,
     names: Vec<Name>,
     required: Vec<bool>,
+    /// It was handed out during a panic, which therefore says nothing about the generator.
+    amid_panic: bool,
 }
 
 /// What a generator is given, before it is tied to its session.
@@ -62,7 +64,13 @@ impl Job {
         let run = Box::new(move |session: &Arc<Shared>| {
             let _span = tracing::debug_span!("generate", dylib = %face.name).entered();
             let dylib = Dylib { session: Arc::clone(session), face };
-            generator.generate(Generation { dylib, key, names, required });
+            generator.generate(Generation {
+                dylib,
+                key,
+                names,
+                required,
+                amid_panic: thread::panicking(),
+            });
         });
         Self { actor: Actor::Generation(key), cost, urgency, run }
     }
@@ -117,8 +125,11 @@ impl Generation {
         then: impl FnOnce(Self, Vec<Option<Symbol>>) + Send + 'static,
     ) {
         let (dylib, actor) = (self.dylib.clone(), Actor::Generation(self.key));
-        lookup.suspend(&dylib, actor, self, |this, outcome| match outcome {
-            Ok(found) => then(this, found),
+        lookup.suspend(&dylib, actor, self, |mut this, outcome| match outcome {
+            Ok(found) => {
+                this.amid_panic = thread::panicking();
+                then(this, found);
+            }
             Err(error) => this.fail(error),
         });
     }
@@ -132,7 +143,7 @@ impl Generation {
 
 impl Drop for Generation {
     fn drop(&mut self) {
-        if thread::panicking() {
+        if thread::panicking() && !self.amid_panic {
             self.dylib.session.abandon(Actor::Generation(self.key));
         } else {
             self.dylib.session.with_state(|state| state.end_generation(self.key, None));

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crate::dispatch::scheduler::{Caller, Scheduler};
+use crate::error::contain;
 use crate::startup::Starters;
 use crate::state::{Actor, Effect, NodeKey, State};
 use crate::sync::Lock;
@@ -115,7 +116,7 @@ impl Shared {
         let (mut garbage, mut removed) = (Vec::new(), Vec::new());
         for effect in effects {
             match effect {
-                Effect::Wake(waker) => waker.wake(),
+                Effect::Wake(waker) => contain(|| waker.wake()),
                 Effect::Promote(actor) => jobs.extend(self.recall(actor)),
                 Effect::Discard(node, unit) => self.tell_of_discards(node, unit),
                 Effect::Drop(value) => garbage.push(value),
@@ -123,11 +124,13 @@ impl Shared {
             }
         }
         self.submit(jobs, caller);
-        drop(garbage);
+        garbage.into_iter().for_each(|value| contain(|| drop(value)));
         // Of code that is unrelated, the newest goes first, as at the end of a program.
         released.sort_unstable_by_key(|code| Reverse(code.0.sequence));
         drop(released);
-        removed.into_iter().for_each(|(manager, tracker)| manager.removed(TrackerId(tracker)));
+        for (manager, tracker) in removed {
+            contain(move || manager.removed(TrackerId(tracker)));
+        }
     }
 
     fn tell_of_discards(self: &Arc<Self>, node: NodeKey, mut unit: Box<dyn Unit>) {

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::{Poll, Waker};
 
 use crate::dispatch::frame::{self, Role};
+use crate::error::contain;
 use crate::session::Shared;
 use crate::state::{Map, Seen};
 use crate::sync::Lock;
@@ -108,6 +109,10 @@ impl Starters {
     }
 }
 
+fn wake_all(wakers: Vec<Waker>) {
+    wakers.into_iter().for_each(|waker| contain(|| waker.wake()));
+}
+
 /// A piece of code that one lookup is to start.
 struct Part<'a> {
     code: &'a Code,
@@ -161,7 +166,7 @@ impl Shared {
         starters.obstacles.retain(|thread, on| *thread != me && *on != Obstacle::Thread(me));
         let wakers = take(&mut starters.wakers);
         drop(starters);
-        wakers.into_iter().for_each(Waker::wake);
+        wake_all(wakers);
         Poll::Ready(result)
     }
 
@@ -190,7 +195,7 @@ impl Shared {
                 let others = in_initializer.then(|| starters.obstruct(me, Obstacle::Thread(other)));
                 starters.wakers.extend(waker);
                 drop(starters);
-                others.into_iter().flatten().for_each(Waker::wake);
+                wake_all(others.unwrap_or_default());
                 return Poll::Pending;
             }
         }
@@ -210,7 +215,7 @@ impl Shared {
         }
         let me = thread::current().id();
         let wakers = self.starters.lock().obstruct(me, Obstacle::Lookup);
-        wakers.into_iter().for_each(Waker::wake);
+        wake_all(wakers);
         block();
         self.starters.lock().obstacles.remove(&me);
     }

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::frame::{self, Role};
 use super::{Dispatcher, Task, Urgency, Work};
+use crate::error::contain;
 use crate::session::Shared;
 use crate::state::{Actor, Map};
 use crate::sync::{Lock, Parker, thread, uninterrupted};
@@ -108,7 +109,9 @@ impl Shared {
                 && remaining == 0
                 && kept.iter().all(|job| job.cost == Cost::Light);
             let work = Work { cost: job.cost, urgency: job.urgency, caller_is_idle };
-            if self.scheduler.dispatcher.accepts(&work) {
+            let mut accepted = false;
+            contain(|| accepted = self.scheduler.dispatcher.accepts(&work));
+            if accepted {
                 self.post(job, work);
             } else {
                 kept.push(job);
@@ -132,7 +135,7 @@ impl Shared {
         });
         let task = Task { session: Arc::downgrade(self), ticket: Some(ticket), work };
         // A dispatcher that panics drops the task, which fails that job and no other.
-        let _ = catch_unwind(AssertUnwindSafe(|| self.scheduler.dispatcher.dispatch(task)));
+        contain(|| self.scheduler.dispatcher.dispatch(task));
     }
 
     /// Takes back the speculative job of `actor`, now that it is wanted, if nobody has begun it.

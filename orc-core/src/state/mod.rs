@@ -22,7 +22,7 @@ pub(crate) use query::{Outcome, Query, Wanted};
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
 
-use crate::code::Resources;
+use crate::code::{Resources, drop_newest_first};
 use crate::dispatch::scheduler::Jobs;
 use crate::dylib::Face;
 use crate::startup::Step;
@@ -181,6 +181,13 @@ pub(crate) type Declarations = SmallVec<[Declaration; 1]>;
 pub(crate) struct Emission {
     pub(crate) resources: Resources,
     pub(crate) steps: Vec<Step>,
+}
+
+impl Drop for Emission {
+    fn drop(&mut self) {
+        self.steps.clear();
+        drop_newest_first(&mut self.resources);
+    }
 }
 
 impl Entry {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{DylibKey, Effect, Stage, State, Status, TrackerKey, TrackerState};
 use crate::dylib::Face;
+use crate::error::contain;
 use crate::{Error, Flags, Name, Result, TrackerId};
 
 impl State {
@@ -32,7 +33,7 @@ impl State {
             target.names.push(name);
         }
         for manager in &self.managers {
-            manager.transferred(TrackerId(from), TrackerId(to));
+            contain(|| manager.transferred(TrackerId(from), TrackerId(to)));
         }
     }
 
