@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use crate::dispatch::frame;
-use crate::dispatch::scheduler::{Caller, block};
+use crate::dispatch::scheduler::Caller;
 use crate::session::Shared;
 use crate::state::{Actor, Order, Outcome, Query, QueryKey, State, Wanted};
 use crate::sync::Parker;
@@ -210,7 +210,7 @@ impl PendingLookup {
                 return outcome;
             }
             let searching = matches!(self.phase, Phase::Searching(_));
-            self.session.while_blocked(searching, || block(&parker));
+            self.session.while_blocked(searching, || self.session.block(&parker));
         }
     }
 

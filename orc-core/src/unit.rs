@@ -13,6 +13,8 @@ pub trait Unit: Send + 'static {
 
     /// Says that `name` will not be asked of this unit: it lost to another definition, or was
     /// removed. Called before [`materialize`](Self::materialize), which may never follow.
+    ///
+    /// It must not wait for a lookup: the work that would answer it may be behind this call.
     fn discard(&mut self, name: &Name) {
         let _ = name;
     }

@@ -28,6 +28,17 @@ pub(crate) struct Job {
 
 type Run = Box<dyn FnOnce(&Arc<Shared>) + Send>;
 
+impl Job {
+    /// A job that fails the actor instead.
+    fn abandoned(self) -> Self {
+        let Self { actor, cost, urgency, .. } = self;
+        let run = Box::new(move |session: &Arc<Shared>| {
+            session.give_up([self], |origin| Error::Abandoned { origin });
+        });
+        Self { actor, cost, urgency, run }
+    }
+}
+
 pub(crate) type Jobs = SmallVec<[Job; 1]>;
 
 /// What the thread that caused some jobs does next.
@@ -101,25 +112,26 @@ impl Scheduler {
 
 impl Shared {
     pub(crate) fn submit(self: &Arc<Self>, jobs: Jobs, caller: Caller) {
-        let mut kept = Jobs::new();
-        let mut remaining = jobs.len();
-        for job in jobs {
-            remaining -= 1;
-            let caller_is_idle = caller == Caller::AboutToWait
-                && remaining == 0
-                && kept.iter().all(|job| job.cost == Cost::Light);
-            let work = Work { cost: job.cost, urgency: job.urgency, caller_is_idle };
-            let mut accepted = false;
-            contain(|| accepted = self.scheduler.dispatcher.accepts(&work));
-            if accepted {
-                self.post(job, work);
-            } else {
-                kept.push(job);
+        if jobs.is_empty() {
+            return;
+        }
+        // In a frame, so that a task which the dispatcher runs at once cannot hold up the rest.
+        self.in_frame(Role::Worker, || {
+            let (mut remaining, mut kept_heavy) = (jobs.len(), false);
+            for job in jobs {
+                remaining -= 1;
+                let caller_is_idle = caller == Caller::AboutToWait && remaining == 0 && !kept_heavy;
+                let work = Work { cost: job.cost, urgency: job.urgency, caller_is_idle };
+                let mut accepted = false;
+                contain(|| accepted = self.scheduler.dispatcher.accepts(&work));
+                if accepted {
+                    self.post(job, work);
+                } else {
+                    kept_heavy |= job.cost == Cost::Heavy;
+                    self.queue_here(job);
+                }
             }
-        }
-        if !kept.is_empty() {
-            self.run_here(kept, Role::Worker);
-        }
+        });
     }
 
     fn post(self: &Arc<Self>, job: Job, work: Work) {
@@ -149,8 +161,8 @@ impl Shared {
     }
 
     pub(super) fn cancel(self: &Arc<Self>, ticket: Ticket) {
-        let job = self.with_board(|board| board.take(ticket));
-        self.give_up(job, |origin| Error::Abandoned { origin });
+        // As a job, because the failure may cause another task that is dropped, and so on.
+        self.run_from_board(Role::Worker, |board| board.take(ticket).map(Job::abandoned));
     }
 
     fn give_up(
@@ -160,6 +172,7 @@ impl Shared {
     ) {
         for job in jobs {
             self.with_state(|state| state.release(job.actor, &blame));
+            contain(|| drop(job));
         }
     }
 
@@ -173,7 +186,7 @@ impl Shared {
         uninterrupted(|| {
             let job = self.with_board(|board| choose(board).inspect(|_| board.running += 1));
             let Some(job) = job else { return false };
-            self.run_here([job].into(), role);
+            self.in_frame(role, || self.queue_here(job));
             let waiting = self.with_board(|board| {
                 board.running = board.running.saturating_sub(1);
                 take(&mut board.awaiting_rest)
@@ -183,22 +196,24 @@ impl Shared {
         })
     }
 
-    /// Runs `jobs` and all that they cause, or queues them behind the job this thread is in.
-    fn run_here(self: &Arc<Self>, jobs: Jobs, role: Role) {
-        let mut jobs = jobs.into_iter();
-        if frame::with_task(self, |frame| frame.queue.extend(&mut jobs)).is_some() {
-            return;
+    /// Runs `fill`, and then the jobs that it queues and all that they cause. If this thread is in
+    /// a job already, they wait behind that one.
+    fn in_frame(self: &Arc<Self>, role: Role, fill: impl FnOnce()) {
+        if frame::with_task(self, |_| ()).is_some() {
+            return fill();
         }
         uninterrupted(|| {
             frame::enter(self, role, || {
-                let mut next = jobs.next();
-                frame::with_task(self, |frame| frame.queue.extend(jobs));
-                while let Some(job) = next {
+                fill();
+                while let Some(job) = frame::with_task(self, |f| f.queue.pop_front()).flatten() {
                     self.run_job(job);
-                    next = frame::with_task(self, |frame| frame.queue.pop_front()).flatten();
                 }
             });
         });
+    }
+
+    fn queue_here(&self, job: Job) {
+        frame::with_task(self, |frame| frame.queue.push_back(job));
     }
 
     fn run_job(self: &Arc<Self>, Job { actor, run, .. }: Job) {
@@ -278,32 +293,36 @@ impl Shared {
                 board.awaiting_rest.push(waker);
                 board.running > 0
             }) {
-                block(&parker);
+                self.block(&parker);
             }
         }
     }
-}
 
-/// Sleeps, after handing on whatever this thread would otherwise hold up.
-pub(crate) fn block(parker: &Parker) {
-    let mut held_up: Vec<_> = frame::with_all(|frames| {
-        let frames = frames.iter_mut();
-        frames
-            .map(|frame| (Arc::clone(&frame.session), frame.role, take(&mut frame.queue)))
-            .collect()
-    });
-    for (session, role, queue) in &mut held_up {
-        session.with_board(|board| {
-            board.stranded.append(queue);
-            board.stalled += 1;
-            board.spares = board.spares.saturating_sub(usize::from(*role == Role::Spare));
+    /// Sleeps, after handing on whatever this thread would otherwise hold up.
+    pub(crate) fn block(self: &Arc<Self>, parker: &Parker) {
+        let mut held_up: Vec<_> = frame::with_all(|frames| {
+            let frames = frames.iter_mut();
+            frames
+                .map(|frame| (Arc::clone(&frame.session), frame.role, take(&mut frame.queue)))
+                .collect()
         });
-    }
-    parker.park();
-    for (session, role, _) in held_up {
-        session.with_board(|board| {
-            board.stalled -= 1;
-            board.spares += usize::from(role == Role::Spare);
-        });
+        if !held_up.is_empty() && !frame::is_inside(self) {
+            // It is working for another session, whose dispatcher may be this one's too.
+            held_up.push((Arc::clone(self), Role::Worker, VecDeque::new()));
+        }
+        for (session, role, queue) in &mut held_up {
+            session.with_board(|board| {
+                board.stranded.append(queue);
+                board.stalled += 1;
+                board.spares = board.spares.saturating_sub(usize::from(*role == Role::Spare));
+            });
+        }
+        parker.park();
+        for (session, role, _) in held_up {
+            session.with_board(|board| {
+                board.stalled -= 1;
+                board.spares += usize::from(role == Role::Spare);
+            });
+        }
     }
 }
