@@ -182,9 +182,7 @@ impl PendingLookup {
         let _span = tracing::trace_span!("lookup", dylib = %dylib.name()).entered();
         let names = lookup.wanted.len();
         let start_order = (lookup.until == SymbolState::Ready).then_some(lookup.start_order);
-        let blocked = (caller == Caller::AboutToWait)
-            .then(|| frame::with_task(&session, |frame| frame.actor).flatten())
-            .flatten();
+        let blocked = (caller == Caller::AboutToWait).then(|| frame::actor(&session)).flatten();
         let phase = lookup.prepare(dylib).and_then(|prepared| {
             session.with_state_as(caller, |state| {
                 let query = prepared.into_query(state, dylib)?;
@@ -204,8 +202,11 @@ impl PendingLookup {
         if let Poll::Ready(outcome) = self.poll_with(None) {
             return outcome;
         }
-        let (parker, waker) = Parker::new();
+        if let (&Phase::Searching(key), Some(actor)) = (&self.phase, frame::actor(&self.session)) {
+            self.session.with_state(|state| state.block_on_query(key, actor));
+        }
         loop {
+            let (parker, waker) = Parker::new();
             if let Poll::Ready(outcome) = self.poll_with(Some(&waker)) {
                 return outcome;
             }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use crate::dispatch::frame;
 use crate::dispatch::scheduler::Job;
 use crate::dylib::Face;
 use crate::session::Shared;
@@ -218,6 +219,9 @@ impl Responsibility<Unresolved> {
     /// of a unit that nobody has asked for.
     pub fn replace(self, unit: impl Unit) -> Result<()> {
         let cost = unit.cost();
+        // The new unit does not wait for the task of the old, which may go on to look it up.
+        let actor = Actor::Node(self.token.node);
+        frame::with_task(&self.dylib().session, |frame| frame.actor.take_if(|a| *a == actor));
         self.token.spend(|state, node| state.replace(node, self.symbols, (Box::new(unit), cost)))
     }
 

@@ -59,6 +59,11 @@ pub(crate) fn with_task<R>(session: &Shared, inspect: impl FnOnce(&mut Frame) ->
     })
 }
 
+/// Who cannot go on if this thread blocks.
+pub(crate) fn actor(session: &Shared) -> Option<Actor> {
+    with_task(session, |frame| frame.actor).flatten()
+}
+
 /// Whether this thread is inside any job or initializer of `session`.
 pub(crate) fn is_inside(session: &Shared) -> bool {
     with_all(|frames| frames.iter().any(|frame| frame.is_of(session)))

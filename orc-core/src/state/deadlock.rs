@@ -69,7 +69,7 @@ impl State {
     pub(super) fn check_for_deadlock(&mut self, key: QueryKey) {
         let Some(query) = self.queries.get(key) else { return };
         let Some(actor) = query.actor else { return };
-        if query.until == SymbolState::Ready {
+        if query.until == SymbolState::Ready && query.generation.is_none() {
             self.cycles.queries.push(key);
         }
         // A linker resolves before it waits, so that nothing but a suspect can be waiting for it.
@@ -104,8 +104,9 @@ impl State {
             walk.stack.push(self.waited_for(Wait::Node(node, self.queries[key].until)));
             std::iter::repeat_with(|| walk.step()).find_map(|verdict| verdict) == Some(true)
         });
-        let error =
-            culprit.map(|(name, _)| Error::Cycle { origin: origin.clone(), name: name.clone() });
+        let generated = self.queries[key].generation.map(|key| &self.generations[key].names[0]);
+        let culprit = culprit.map(|(name, _)| name).or(generated);
+        let error = culprit.map(|name| Error::Cycle { origin: origin.clone(), name: name.clone() });
         drop(walk);
         if let Some(error) = error {
             self.finish_query(key, Err(error));

@@ -162,7 +162,7 @@ impl State {
             return Err(error);
         }
         let wanted = !self.requested(key, &symbols).is_empty();
-        self.end_suspension(key);
+        self.end_suspension(Actor::Node(key));
         let node = &mut self.nodes[key];
         let dylib = &mut self.dylibs[node.dylib];
         let names = symbols.iter().map(|symbol| &symbol.name);
@@ -198,6 +198,7 @@ impl State {
     }
 
     pub(crate) fn emit(&mut self, key: NodeKey, mut emission: Emission) -> Result<()> {
+        self.end_suspension(Actor::Node(key));
         let node = match self.live_node(key) {
             Ok(node) => node,
             Err(error) => {
@@ -208,17 +209,8 @@ impl State {
         };
         emission.steps.iter_mut().for_each(|step| step.sequence = node.sequence);
         node.stage = Stage::Emitted(emission);
-        self.end_suspension(key);
         self.advance(key);
         Ok(())
-    }
-
-    /// A task may block in a lookup after it has sent its responsibility to another thread. Once
-    /// that thread uses it, the lookup is evidently not what the node waits for.
-    pub(super) fn end_suspension(&mut self, key: NodeKey) {
-        if let Some(query) = self.nodes[key].suspended_on.take() {
-            self.queries[query].actor = None;
-        }
     }
 
     /// Fails the node and all that depend on it.

@@ -131,10 +131,30 @@ impl State {
         if let Actor::Node(key) = actor {
             query.urgency = self.live_node(key)?.urgency;
             query.dependent = Some(key);
-            self.end_suspension(key);
         }
+        self.end_suspension(actor);
         query.actor = self.suspension(actor).map(|_| actor);
         Ok(self.insert_query(query))
+    }
+
+    /// Notes that the task of `actor` is about to block on a query that began without it.
+    pub(crate) fn block_on_query(&mut self, key: QueryKey, actor: Actor) {
+        if self.queries[key].has_ended() || self.queries[key].actor.is_some() {
+            return;
+        }
+        if let Some(suspension @ None) = self.suspension(actor) {
+            *suspension = Some(key);
+            self.queries[key].actor = Some(actor);
+            self.check_for_deadlock(key);
+        }
+    }
+
+    /// A task may block in a lookup after it has sent its token to another thread. Once that
+    /// thread uses it, the lookup is evidently not what the actor waits for.
+    pub(super) fn end_suspension(&mut self, actor: Actor) {
+        if let Some(&mut Some(query)) = self.suspension(actor) {
+            self.detach(query);
+        }
     }
 
     /// Where an actor that is still at work notes the lookup that it waits for.
