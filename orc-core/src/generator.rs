@@ -134,7 +134,7 @@ impl Generation {
         });
     }
 
-    /// Fails the lookup that asked. Nothing is recorded: the next lookup asks again.
+    /// Fails the lookups that need all of these names. Nothing is recorded: the next lookup asks again.
     pub fn fail(self, cause: impl Into<BoxError>) {
         let error = Error::failed(self.dylib.name(), cause);
         self.dylib.session.with_state(|state| state.end_generation(self.key, Some(&error)));

@@ -167,9 +167,9 @@ impl State {
                     Actor::Generation(key) => Some(Wait::Generation(key)),
                 }))
             }
-            Wait::Generation(key) => {
-                Box::new(self.generations[key].waiting.iter().map(|&key| Some(Wait::Query(key))))
-            }
+            Wait::Generation(key) => Box::new(
+                self.generations[key].waiting.iter().map(|&(key, _)| Some(Wait::Query(key))),
+            ),
             Wait::Node(key, _) => {
                 let Some(node) = self.nodes.get(key) else { return Box::new(empty()) };
                 let waiters = node.names.iter().flat_map(|name| {

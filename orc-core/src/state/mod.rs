@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 
-use generate::InFlight;
+use generate::{Claim, InFlight};
 pub(crate) use query::{Outcome, Query, Wanted};
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
@@ -87,8 +87,8 @@ pub(crate) struct DylibState {
     pub(crate) order: Order,
     /// In ascending order of id.
     generators: Vec<(GeneratorId, Arc<dyn Generator>, Cost)>,
-    /// Names that a generator is working on, and where they stand in its list.
-    generating: Map<Name, (GenerationKey, usize)>,
+    /// Names that a generator is working on.
+    generating: Map<(GeneratorId, Name), Claim>,
     /// The default tracker.
     tracker: TrackerKey,
     /// The others.

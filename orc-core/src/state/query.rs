@@ -3,15 +3,14 @@
 use std::mem::{replace, take};
 use std::task::{Poll, Waker};
 
+use super::generate::Turn;
 use super::{
     Actor, DylibKey, Effect, Entry, GenerationKey, NodeKey, Order, QueryKey, Stage, State, Status,
     Waiter,
 };
 use crate::dispatch::scheduler::Job;
 use crate::dylib::Face;
-use crate::{
-    Cost, Error, Flags, GeneratorId, Name, Result, Scope, Set, Symbol, SymbolState, Urgency,
-};
+use crate::{Cost, Error, Flags, Name, Result, Scope, Set, Symbol, SymbolState, Urgency};
 
 /// A symbol for each name, in order, and then one for each member of a set.
 pub(crate) type Outcome = Result<Vec<Option<Symbol>>>;
@@ -22,6 +21,8 @@ pub(crate) struct Wanted {
     pub(super) need: Need,
     /// The dylib that has the definition, once found.
     pub(super) home: Option<DylibKey>,
+    /// The last generator that was asked for it.
+    pub(super) asked: Option<Turn>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +35,12 @@ pub(super) enum Need {
 
 impl Wanted {
     pub(crate) fn new(name: Name, required: bool) -> Self {
-        Self { name, need: if required { Need::Required } else { Need::Weak }, home: None }
+        Self {
+            name,
+            need: if required { Need::Required } else { Need::Weak },
+            home: None,
+            asked: None,
+        }
     }
 }
 
@@ -48,8 +54,8 @@ pub(crate) struct Query {
     pub(super) actor: Option<Actor>,
     /// The node that comes to depend on what is found.
     dependent: Option<NodeKey>,
-    /// The last generator that was asked, and the position of its dylib in the order.
-    pub(super) asked: Option<(usize, GeneratorId)>,
+    /// When it began.
+    pub(super) sequence: u64,
     /// The generator's work that this waits for.
     pub(super) generation: Option<GenerationKey>,
     found: Vec<Option<Symbol>>,
@@ -79,7 +85,7 @@ impl Query {
             members_of,
             actor: None,
             dependent: None,
-            asked: None,
+            sequence: 0,
             generation: None,
             found: Vec::new(),
             outstanding: 0,
@@ -167,7 +173,8 @@ impl State {
         }
     }
 
-    fn insert_query(&mut self, query: Query) -> QueryKey {
+    fn insert_query(&mut self, mut query: Query) -> QueryKey {
+        query.sequence = self.next_sequence();
         let actor = query.actor;
         let key = self.queries.insert(query);
         if let Some(suspension) = actor.and_then(|actor| self.suspension(actor)) {
@@ -218,7 +225,12 @@ impl State {
                     if set == Set::Initializers && started {
                         dylib.leave_set(&name);
                     } else {
-                        query.wanted.push(Wanted { name, need: Need::Member, home: Some(home) });
+                        query.wanted.push(Wanted {
+                            name,
+                            need: Need::Member,
+                            home: Some(home),
+                            asked: None,
+                        });
                     }
                 }
             }

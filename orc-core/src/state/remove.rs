@@ -119,8 +119,9 @@ impl State {
             self.clear_tracker(key, tracker);
             self.trackers.remove(tracker);
         }
-        let dylib = self.dylibs.remove(key);
-        self.drop_later(dylib);
-        self.end_generations_of(key, &error);
+        if let Some(dylib) = self.dylibs.remove(key) {
+            self.end_generations_of(&dylib, &error);
+            self.drop_later(dylib);
+        }
     }
 }
