@@ -76,7 +76,8 @@ pub(crate) fn needs_pass(found: Constructs, name: &[u8]) -> bool {
         b"mergeicmps" => Constructs::BRANCHES,
         b"unreachableblockelim" => Constructs::BRANCHES | loops,
         b"expand-memcmp" => Constructs::BRANCHES | Constructs::MEMORY_COMPARISONS,
-        b"loop-simplify" | b"canon-freeze" | b"loop-reduce" | b"early-machinelicm" | b"machinelicm" => loops,
+        b"loop-simplify" | b"canon-freeze" | b"loop-reduce" => loops,
+        b"early-machinelicm" | b"machinelicm" => loops,
         b"atomic-expand" => Constructs::ATOMICS,
         b"dwarf-eh-prepare" | b"funclet-layout" => Constructs::EXCEPTIONS,
         b"pre-isel-intrinsic-lowering"

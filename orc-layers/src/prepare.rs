@@ -87,7 +87,7 @@ pub(crate) fn make_position_independent(ir: Ir<'_>) {
     if ir.has_flag("PIE Level") {
         ir.set_flag("PIE Level", 0);
     }
-    // The code generator declares the stack's guard value itself, and asks this flag how near it is.
+    // The code generator declares the stack's guard itself, and asks this flag how near it is.
     if ir.functions().any(|function| STACK_PROTECTORS.iter().any(|&kind| function.has(kind))) {
         ir.set_flag("direct-access-external-data", 0);
     }

@@ -107,8 +107,9 @@ impl Machine {
 
     /// Whether `switch` is `+` or `-` and then a feature of this architecture.
     pub(crate) fn knows_feature(&self, switch: &[u8]) -> bool {
+        let [b'+' | b'-', name @ ..] = switch else { return false };
         // SAFETY: the machine is alive.
-        matches!(switch, [b'+' | b'-', name @ ..] if unsafe { shim::orc_knows_feature(self.raw, name.into()) })
+        unsafe { shim::orc_knows_feature(self.raw, name.into()) }
     }
 
     /// Gives `ir` the machine's triple and data layout.

@@ -41,7 +41,7 @@ unsafe extern "C" {
     pub(super) fn orc_set_fatal_handler(handler: Option<FatalHandler>, data: *mut c_void);
     /// Replaces the handler of failed allocations.
     pub(super) fn orc_set_allocation_handler(handler: Option<FatalHandler>, data: *mut c_void);
-    /// The head of this thread's list of notes for crash reports, which is linked through its stack.
+    /// The head of this thread's list of notes for crash reports, which lives on its stack.
     pub(super) safe fn orc_save_crash_notes() -> *const c_void;
     pub(super) fn orc_restore_crash_notes(notes: *const c_void);
 

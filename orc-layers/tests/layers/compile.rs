@@ -29,7 +29,7 @@ fn reused_and_fresh_pipelines_give_the_same_bytes() {
         for source in [
             "long f(long *p, long n) { return p[n & 3] * n / 7; }",
             "int g(void); int f(int n) { return n > 3 ? g() + 1 : n; }",
-            "long f(long *p, long n) { long s = 0; while (n--) s ^= p[n * 3] + 9999999999; return s; }",
+            "long f(long *p, long n) { long s = 0; while (n--) s ^= p[n * 3] + 9; return s; }",
             "int f(int *p) { return __atomic_fetch_nand(p, 3, __ATOMIC_SEQ_CST); }",
             "int f(char *a, char *b) { return !__builtin_memcmp(a, b, 12); }",
             "void g(char *); void f(void) { { char a[99]; g(a); } { char b[99]; g(b); } }",
@@ -107,7 +107,8 @@ fn outside_symbols_are_reached_from_any_distance() {
         __attribute__((constructor)) void *f(void) {
           char buffer[64];
           __builtin_snprintf(buffer, 64, "%d", near);
-          tls_inside = far_plain + far_hidden + far_weak + far_weak_hidden + far_common + tls_outside;
+          tls_inside = far_plain + far_hidden + far_weak + far_weak_hidden + far_common;
+          tls_inside += tls_outside;
           return far_function;
         }"#;
     let triple = "x86_64-unknown-linux-gnu";

@@ -66,7 +66,8 @@ fn promised(module: &Module) -> Symbols {
 fn defined(object: &Object) -> Symbols {
     let table = inspect("llvm-readelf-22 --symbols", object);
     let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    let rows = rows.filter(|row| matches!(row[..], [_, _, _, _, "GLOBAL" | "WEAK", _, section, ..] if section != "UND"));
+    let rows =
+        rows.filter(|row| row.len() > 7 && matches!(row[4], "GLOBAL" | "WEAK") && row[6] != "UND");
     rows.map(|row| {
         let mut flags = Flags::empty();
         flags.set(Flags::CALLABLE, matches!(row[3], "FUNC" | "IFUNC"));

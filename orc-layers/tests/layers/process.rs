@@ -73,7 +73,7 @@ fn memory_stays_flat() {
         let bitcode = clang("-xc++ -O1", CXX_PROGRAM);
         let rounds = |count| {
             for round in 0..count {
-                compile(returning(&Context::new(), round)).unwrap();
+                build(returning(&Context::new(), round), Level::O2);
                 compile(module(&bitcode)).unwrap();
             }
             allocated()
