@@ -108,12 +108,21 @@ impl Gate {
 
     /// Shuts out other threads. This one stays inside, for the sake of other fork handlers.
     fn close(self) {
-        let GateState { closed, inside } = self.state();
-        wait_while(|| closed.swap(true, SeqCst));
+        wait_while(|| self.state().closed.swap(true, SeqCst));
+        self.push_in();
+        wait_while(|| self.has_others_inside());
+    }
+
+    /// Takes a pass even if the gate is closed.
+    #[inline]
+    fn push_in(self) {
         if DEPTH.with(|depth| depth[self as usize].replace(self.depth() + 1)) == 0 {
-            inside[lane()].fetch_add(1, SeqCst);
+            self.state().inside[lane()].fetch_add(1, SeqCst);
         }
-        wait_while(|| inside.iter().map(|count| count.load(SeqCst)).sum::<usize>() > 1);
+    }
+
+    fn has_others_inside(self) -> bool {
+        self.state().inside.iter().map(|count| count.load(SeqCst)).sum::<usize>() > 1
     }
 
     fn open(self) {
@@ -130,6 +139,12 @@ extern "C" fn before() {
     DEPTH_AT_FORK.set(Some(Gate::Work.set_depth(0)));
     Gate::Work.close();
     Gate::Locks.close();
+    while Gate::Work.has_others_inside() {
+        // A thread has taken on a `Duty` meanwhile.
+        Gate::Locks.open();
+        wait_while(|| Gate::Work.has_others_inside());
+        Gate::Locks.close();
+    }
 }
 
 extern "C" fn after() {
@@ -180,6 +195,31 @@ impl Drop for Pass {
     #[inline]
     fn drop(&mut self) {
         self.gate.set_depth(self.gate.depth() - 1);
+    }
+}
+
+/// Makes a `fork` wait for work that was taken from under a [`Lock`], and that would otherwise be
+/// in no place where the child could find it.
+pub(crate) struct Duty(PhantomData<*const ()>);
+
+#[cfg_attr(shuttle, expect(dead_code))]
+impl Duty {
+    /// Call this before the lock is released. It does not wait.
+    #[inline]
+    pub(crate) fn begin() -> Self {
+        Gate::Work.push_in();
+        Self(PhantomData)
+    }
+}
+
+impl Drop for Duty {
+    #[inline]
+    fn drop(&mut self) {
+        let was_last = Gate::Work.set_depth(Gate::Work.depth() - 1) == 1;
+        if was_last && Gate::Locks.depth() == 0 && Gate::Work.state().closed.load(SeqCst) {
+            // Otherwise busy threads could put a fork off for ever.
+            wait_while(|| Gate::Work.state().closed.load(SeqCst));
+        }
     }
 }
 

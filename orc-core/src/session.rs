@@ -7,7 +7,7 @@ use crate::dispatch::scheduler::{Caller, Scheduler};
 use crate::error::contain;
 use crate::startup::Starters;
 use crate::state::{Actor, Effect, NodeKey, State};
-use crate::sync::Lock;
+use crate::sync::{Duty, Lock};
 use crate::{Dispatcher, Dylib, Error, InPlace, Name, ResourceManager, TrackerId, Unit};
 
 /// A set of dylibs whose symbols can refer to each other, and the threads that work for them.
@@ -110,6 +110,8 @@ impl Shared {
         }
         let (effects, mut jobs) = (take(&mut state.effects), take(&mut state.jobs));
         let mut released = take(&mut state.released);
+        let holds_work = |effect| matches!(effect, &Effect::Promote(_) | &Effect::Discard(..));
+        let duty = (!jobs.is_empty() || effects.iter().any(holds_work)).then(Duty::begin);
         drop(state);
 
         // Destructors come last, since they may look up something that the rest will produce.
@@ -124,6 +126,7 @@ impl Shared {
             }
         }
         self.submit(jobs, caller);
+        drop(duty);
         garbage.into_iter().for_each(|value| contain(|| drop(value)));
         // Of code that is unrelated, the newest goes first, as at the end of a program.
         released.sort_unstable_by_key(|code| Reverse(code.0.sequence));

@@ -5,13 +5,13 @@ use std::task::{Wake, Waker};
 
 #[cfg(not(shuttle))]
 pub(crate) use {
-    crate::fork::{Lock, at_rest, uninterrupted},
+    crate::fork::{Duty, Lock, at_rest, uninterrupted},
     std::sync::{Condvar, Mutex, atomic},
     std::{thread, thread_local},
 };
 #[cfg(shuttle)]
 pub(crate) use {
-    model::{Lock, run as at_rest, run as uninterrupted},
+    model::{Duty, Lock, run as at_rest, run as uninterrupted},
     shuttle::sync::{Condvar, Mutex, atomic},
     shuttle::{thread, thread_local},
 };
@@ -32,6 +32,14 @@ mod model {
         }
     }
 
+    pub(crate) struct Duty;
+
+    impl Duty {
+        pub(crate) fn begin() -> Self {
+            Self
+        }
+    }
+
     pub(crate) fn run<R>(work: impl FnOnce() -> R) -> R {
         work()
     }
@@ -39,15 +47,20 @@ mod model {
 
 /// Puts a thread to sleep. Unlike `thread::park`, it works in exit handlers, after the thread's
 /// own variables have been destroyed.
-#[derive(Default)]
 pub(crate) struct Parker {
+    /// In the child of a fork its thread is gone, perhaps with the mutex.
+    generation: u64,
     woken: Mutex<bool>,
     signal: Condvar,
 }
 
 impl Parker {
     pub(crate) fn new() -> (Arc<Self>, Waker) {
-        let parker = Arc::new(Self::default());
+        let parker = Arc::new(Self {
+            generation: crate::fork::generation(),
+            woken: Mutex::new(false),
+            signal: Condvar::new(),
+        });
         (Arc::clone(&parker), parker.into())
     }
 
@@ -64,6 +77,9 @@ impl Parker {
 
 impl Wake for Parker {
     fn wake(self: Arc<Self>) {
+        if self.generation != crate::fork::generation() {
+            return;
+        }
         *self.woken.lock().unwrap_or_else(PoisonError::into_inner) = true;
         self.signal.notify_one();
     }
