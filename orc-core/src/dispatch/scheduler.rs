@@ -283,17 +283,21 @@ impl Shared {
 
     /// Drops the jobs that nobody has begun, and waits for those that others are running.
     pub(crate) fn come_to_rest(self: &Arc<Self>) {
-        self.give_up(self.with_board(Board::take_all), |origin| Error::Abandoned { origin });
-        if frame::is_inside(self) {
-            return;
-        }
-        while self.with_board(|board| board.running > 0) {
+        let may_wait = !frame::is_inside(self);
+        // A job that is running may post more, and so may giving one up.
+        loop {
             let (parker, waker) = Parker::new();
-            if self.with_board(|board| {
-                board.awaiting_rest.push(waker);
-                board.running > 0
-            }) {
+            let (jobs, is_busy) = self.with_board(|board| {
+                let is_busy = may_wait && board.running > 0;
+                board.awaiting_rest.extend(is_busy.then_some(waker));
+                (board.take_all(), is_busy)
+            });
+            if !jobs.is_empty() {
+                self.give_up(jobs, |origin| Error::Abandoned { origin });
+            } else if is_busy {
                 self.block(&parker);
+            } else {
+                return;
             }
         }
     }
