@@ -217,7 +217,9 @@ impl State {
     pub(super) fn fail_node(&mut self, key: NodeKey, error: &Error) {
         let mut doomed = vec![key];
         while let Some(key) = doomed.pop() {
-            let Some(node) = self.nodes.remove(key) else { continue };
+            let Some(mut node) = self.nodes.remove(key) else { continue };
+            // Ready code goes after the resources of all that fail, which may depend on it.
+            self.released.extend(node.links.take_ready());
             doomed.extend(node.links.dependents());
             if matches!(node.stage, Stage::Materializing | Stage::Resolved) {
                 self.orphans.insert(key, error.clone());

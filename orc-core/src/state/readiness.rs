@@ -43,6 +43,10 @@ impl Links {
         self.dependents.iter().copied()
     }
 
+    pub(super) fn take_ready(&mut self) -> SmallVec<[Code; 1]> {
+        take(&mut self.ready)
+    }
+
     pub(super) fn keep_alive(&mut self, code: &Code) {
         if self.ready.last().is_none_or(|last| last.id() != code.id()) {
             self.ready.push(code.clone());
@@ -187,7 +191,7 @@ fn assemble<'a>(members: impl Iterator<Item = &'a mut Node>) -> Option<Code> {
     let mut dependencies = SmallVec::new();
     for node in members {
         sequence = node.sequence;
-        absorb(&mut dependencies, take(&mut node.links.ready));
+        absorb(&mut dependencies, node.links.take_ready());
         if let Stage::Emitted(emission) = &mut node.stage {
             resources.append(&mut emission.resources);
             steps.append(&mut emission.steps);
