@@ -132,3 +132,44 @@ impl AddressCache {
         self.len.store(len, Relaxed);
     }
 }
+
+/// Through a dylib an entry that is lost would go unnoticed, since a miss only asks the session.
+#[cfg(all(test, not(shuttle)))]
+mod tests {
+    use std::collections::HashMap;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 64,
+            rng_seed: RngSeed::Fixed(3),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn agrees_with_a_map(steps in prop::collection::vec((0..200u64, 0..60usize), 0..300)) {
+            let names: Vec<_> = (0..60).map(|index| Name::new(index.to_string())).collect();
+            let (cache, mut map) = (AddressCache::default(), HashMap::new());
+            for (choice, index) in steps {
+                let name = &names[index];
+                match choice {
+                    0 => {
+                        cache.clear();
+                        map.clear();
+                    }
+                    1..80 => {
+                        cache.remove(name);
+                        map.remove(name);
+                    }
+                    _ => cache.insert(name, *map.entry(name).or_insert(Address::new(choice))),
+                }
+                prop_assert!(names.iter().all(|name| cache.get(name) == map.get(name).copied()));
+            }
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Both sides of a `fork` go on, whatever other threads were doing.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread;
+
+use crate::fixture::*;
+
+/// Runs `child` in a forked process, and says whether it returned.
+fn succeeds_in_child(child: impl FnOnce()) -> bool {
+    // SAFETY: the child uses only the session and the allocator, and leaves without unwinding.
+    unsafe {
+        let pid = libc::fork();
+        if pid == 0 {
+            // A child that hangs must not outlive the test.
+            libc::alarm(30);
+            libc::_exit(catch_unwind(AssertUnwindSafe(child)).is_err().into());
+        }
+        let mut status = -1;
+        libc::waitpid(pid, &mut status, 0) == pid && status == 0
+    }
+}
+
+fn batch(number: u64) -> Vec<String> {
+    (0..8).map(|index| format!("f{number}.{index}")).collect()
+}
+
+/// Defines units that each depend on the next, and begins to look them all up.
+fn begin_batch(dylib: &Dylib, number: u64, defined: impl FnOnce()) -> PendingLookup {
+    let batch = batch(number);
+    for (index, name) in batch.iter().enumerate() {
+        let next = batch.get(index + 1).into_iter().collect();
+        dylib.add(&[name], |responsibility| resolve(responsibility).emit_with(next));
+    }
+    defined();
+    dylib.lookup_async(batch.iter().collect())
+}
+
+#[test]
+fn both_sides_go_on_while_another_thread_keeps_the_pool_busy() {
+    in_own_process(|| {
+        let (_session, main) = dispatched(pool(2));
+        let (latest, stop) = (AtomicU64::new(0), AtomicBool::new(false));
+        begin_batch(&main, 0, || ());
+        let all_went_on = thread::scope(|scope| {
+            scope.spawn(|| {
+                for number in (1..).take_while(|_| !stop.load(SeqCst)) {
+                    begin_batch(&main, number, || latest.store(number, SeqCst)).wait().unwrap();
+                    main.remove_symbols(batch(number - 1)).unwrap();
+                }
+            });
+            let all_went_on = (0..200).all(|_| {
+                succeeds_in_child(|| {
+                    main.lookup_all(batch(latest.load(SeqCst)).iter().collect()).unwrap();
+                    begin_batch(&main, u64::MAX, || ()).wait().unwrap();
+                })
+            });
+            stop.store(true, SeqCst);
+            all_went_on
+        });
+        assert!(all_went_on);
+        begin_batch(&main, u64::MAX, || ()).wait().unwrap();
+    });
+}
+
+#[test]
+fn a_unit_on_the_pool_may_fork() {
+    in_own_process(|| {
+        let (_session, main) = dispatched(pool(1));
+        main.add(&["forks"], |responsibility: Responsibility| {
+            let went_on = succeeds_in_child(|| _ = responsibility.dylib().get("queued"));
+            finish(responsibility, went_on.into());
+        });
+        main.add(&["queued"], |r| finish(r, 2));
+        main.lookup_async(names(&["forks", "queued"])).wait().unwrap();
+        assert_eq!(main.get("forks"), 1);
+    });
+}
