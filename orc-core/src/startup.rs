@@ -17,7 +17,7 @@ use crate::session::Shared;
 use crate::state::{Map, Seen};
 use crate::sync::Lock;
 use crate::sync::thread::{self, ThreadId};
-use crate::{BoxError, Code, Error, Name, Result};
+use crate::{BoxError, Code, Error, Name, Result, fork};
 
 /// The order among initializers of equal priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,8 +54,16 @@ pub(crate) struct Startup {
 
 struct Progress {
     steps: Vec<Step>,
-    claimant: Option<ThreadId>,
+    /// With the [`fork::generation`] of the claim.
+    claimant: Option<(ThreadId, u64)>,
     failure: Option<Error>,
+}
+
+impl Progress {
+    /// The child of a fork takes over from the parent's threads, at the next initializer.
+    fn claimant(&self) -> Option<ThreadId> {
+        self.claimant.filter(|claim| claim.1 == fork::generation()).map(|claim| claim.0)
+    }
 }
 
 impl Startup {
@@ -183,7 +191,7 @@ impl Shared {
         for part in parts.iter() {
             let (failure, claimant) = {
                 let progress = part.startup.progress.lock();
-                (progress.failure.clone(), progress.claimant.filter(|other| *other != me))
+                (progress.failure.clone(), progress.claimant().filter(|other| *other != me))
             };
             if let Some(failure) = failure {
                 starters.obstacles.remove(&me);
@@ -201,9 +209,12 @@ impl Shared {
         }
         starters.obstacles.remove(&me);
         parts.retain_mut(|part| {
-            let claimant = &mut part.startup.progress.lock().claimant;
-            part.claimed_here = claimant.is_none();
-            *claimant.get_or_insert(me) == me
+            let mut progress = part.startup.progress.lock();
+            part.claimed_here = progress.claimant().is_none();
+            if part.claimed_here {
+                progress.claimant = Some((me, fork::generation()));
+            }
+            progress.claimant() == Some(me)
         });
         Poll::Ready(Ok(()))
     }

@@ -29,6 +29,13 @@ pub(crate) struct Job {
 type Run = Box<dyn FnOnce(&Arc<Shared>) + Send>;
 
 impl Job {
+    fn lost_in_fork(actor: Actor) -> Self {
+        let run = Box::new(move |session: &Arc<Shared>| {
+            session.with_state(|state| state.lose_thread_of(actor));
+        });
+        Self { actor, cost: Cost::Light, urgency: Urgency::Urgent, run }
+    }
+
     /// A job that fails the actor instead.
     fn abandoned(self) -> Self {
         let Self { actor, cost, urgency, .. } = self;
@@ -72,6 +79,8 @@ struct Board {
     running: usize,
     /// Threads blocked inside a job or an initializer. The dispatcher may have no others.
     stalled: usize,
+    /// Whose jobs those threads are in. A fork does not wait for them, so its child loses them.
+    stalled_actors: Vec<Actor>,
     /// Spare threads that are not themselves blocked.
     spares: usize,
     awaiting_rest: Vec<Waker>,
@@ -243,7 +252,8 @@ impl Shared {
     fn with_board<R>(self: &Arc<Self>, change: impl FnOnce(&mut Board) -> R) -> R {
         let mut board = self.scheduler.board.lock();
         if board.generation != fork::generation() {
-            let stranded = board.take_all().into();
+            let lost = take(&mut board.stalled_actors).into_iter().map(Job::lost_in_fork);
+            let stranded = lost.chain(board.take_all()).collect();
             let (generation, tickets_issued) = (fork::generation(), board.tickets_issued);
             *board = Board { stranded, generation, tickets_issued, ..Board::default() };
         }
@@ -307,24 +317,31 @@ impl Shared {
         let mut held_up: Vec<_> = frame::with_all(|frames| {
             let frames = frames.iter_mut();
             frames
-                .map(|frame| (Arc::clone(&frame.session), frame.role, take(&mut frame.queue)))
+                .map(|frame| {
+                    (Arc::clone(&frame.session), frame.role, frame.actor, take(&mut frame.queue))
+                })
                 .collect()
         });
         if !held_up.is_empty() && !frame::is_inside(self) {
             // It is working for another session, whose dispatcher may be this one's too.
-            held_up.push((Arc::clone(self), Role::Worker, VecDeque::new()));
+            held_up.push((Arc::clone(self), Role::Worker, None, VecDeque::new()));
         }
-        for (session, role, queue) in &mut held_up {
+        for (session, role, actor, queue) in &mut held_up {
             session.with_board(|board| {
                 board.stranded.append(queue);
                 board.stalled += 1;
+                board.stalled_actors.extend(*actor);
                 board.spares = board.spares.saturating_sub(usize::from(*role == Role::Spare));
             });
         }
         parker.park();
-        for (session, role, _) in held_up {
+        for (session, role, actor, _) in held_up {
             session.with_board(|board| {
                 board.stalled -= 1;
+                if let Some(position) = board.stalled_actors.iter().rposition(|a| Some(*a) == actor)
+                {
+                    board.stalled_actors.remove(position);
+                }
                 board.spares += usize::from(role == Role::Spare);
             });
         }

@@ -245,6 +245,22 @@ impl State {
         self.effects.push(Effect::Drop(Box::new(value)));
     }
 
+    /// Fails `actor` if it is still at work, in the child of a fork that left its thread behind.
+    pub(crate) fn lose_thread_of(&mut self, actor: Actor) {
+        match actor {
+            // Not released, since the token may have gone elsewhere and yet be used.
+            Actor::Node(key) => {
+                if let Some(Node {
+                    stage: Stage::Materializing | Stage::Resolved, origin, ..
+                }) = self.nodes.get(key)
+                {
+                    self.fail_node(key, &Error::Abandoned { origin: origin.clone() });
+                }
+            }
+            Actor::Generation(_) => self.release(actor, |origin| Error::Abandoned { origin }),
+        }
+    }
+
     /// Fails `actor`, whose token is gone, with the error that `blame` makes of its origin.
     pub(crate) fn release(&mut self, actor: Actor, blame: impl FnOnce(Name) -> Error) {
         let origin = match actor {

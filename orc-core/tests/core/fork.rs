@@ -77,3 +77,31 @@ fn a_unit_on_the_pool_may_fork() {
         assert_eq!(main.get("forks"), 1);
     });
 }
+
+#[test]
+fn the_child_does_not_wait_for_a_unit_or_an_initializer_whose_thread_was_blocked() {
+    in_own_process(|| {
+        let (session, main) = dispatched(Task::run);
+        let slow = main.started(&["slow"]);
+        main.add(&["unit"], |responsibility: Responsibility| {
+            let address = responsibility.dylib().get("slow");
+            finish(responsibility, address);
+        });
+        let (mut initialized, dylib) = (resolve(main.started(&["initialized"])), main.clone());
+        initialized.on_start(0, move || Ok(dylib.lookup("slow").map(drop)?));
+        initialized.emit().unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| main.get("unit"));
+            scope.spawn(|| main.get("initialized"));
+            while session.dump().matches("waits for slow").count() < 2 {
+                thread::yield_now();
+            }
+            let went_on = succeeds_in_child(|| {
+                assert!(matches!(main.lookup("unit"), Err(Error::Abandoned { .. })));
+                main.get("initialized");
+            });
+            finish(slow, 2);
+            assert!(went_on);
+        });
+    });
+}
