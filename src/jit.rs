@@ -29,7 +29,7 @@ pub struct Jit {
     session: Session,
     pub(crate) main: Dylib,
     host: Dylib,
-    libraries: Dylib,
+    pub(crate) libraries: Dylib,
     pub(crate) executor: Arc<dyn Executor>,
     pub(crate) stack: Stack,
 }
@@ -54,12 +54,14 @@ impl Jit {
             ["main", "host", "libraries", "process"].map(|name| session.create_dylib(name));
         // SAFETY: it defines only addresses, which do nothing until added code refers to them.
         unsafe { process.add_generator(LibraryGenerator::new(executor.process()))? };
-        main.set_search_order(&[
+        let order = [
             (main.clone(), Scope::All),
             (host.clone(), Scope::Exported),
-            (libraries.clone(), Scope::Exported),
+            (libraries.clone(), Scope::All),
             (process, Scope::Exported),
-        ])?;
+        ];
+        main.set_search_order(&order)?;
+        libraries.set_search_order(&order)?;
         Ok(Self { session, main, host, libraries, executor, stack })
     }
 

@@ -4,8 +4,9 @@
 //! are chosen first, so that they can displace weak definitions; and its constructors run in link
 //! order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
+use std::mem::take;
 use std::slice;
 use std::sync::Arc;
 
@@ -16,73 +17,81 @@ use orc_link::ArchiveGenerator;
 use crate::stack::{Source, Stack};
 use crate::{FunctionError, Input, Jit};
 
-/// Where a unit stands in link order: which input it is, and which member of that.
-type Position = (usize, usize);
-
-/// An input that supplies what the others lack.
-enum Provider {
-    Archive(ArchiveGenerator),
-    Library(Arc<dyn Library>),
+/// Where a unit stands in link order.
+///
+/// The system linker goes through the inputs once, and through each archive until that adds nothing
+/// more. Where it would then give up, we go round again.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    round: usize,
+    input: usize,
+    pass: usize,
+    member: usize,
 }
 
-/// The units of a program, as they are being chosen.
+impl Position {
+    /// When the linker, going on from here, next comes to a member of an archive.
+    fn next_visit(self, input: usize, member: usize) -> Self {
+        if input == self.input {
+            Self { pass: self.pass + usize::from(member <= self.member), member, ..self }
+        } else {
+            Self { round: self.round + usize::from(input < self.input), input, pass: 0, member }
+        }
+    }
+}
+
+/// The units of a program, as they are being chosen. Inputs are known by their numbers.
 struct Selection<'a> {
     stack: &'a Stack,
+    archives: BTreeMap<usize, ArchiveGenerator>,
+    libraries: Vec<(usize, Arc<dyn Library>)>,
     units: BTreeMap<Position, (Interface, Box<dyn Unit>)>,
-    /// The names that have a definition, or have been searched for.
-    settled: HashSet<Name>,
-    wanted: Vec<Name>,
+    defined: HashSet<Name>,
+    /// References for which no member has been sought yet.
+    references: Vec<(Position, Name)>,
 }
 
 impl Selection<'_> {
     fn include(&mut self, position: Position, source: Source) -> Result<()> {
-        self.wanted.extend(self.stack.imports(&source)?);
+        let imports = self.stack.imports(&source)?;
+        self.references.extend(imports.into_iter().map(|name| (position, name)));
         let (interface, unit) = self.stack.unit(source)?;
-        self.settled.extend(interface.symbols().iter().map(|symbol| symbol.name.clone()));
+        self.defined.extend(interface.symbols().iter().map(|symbol| symbol.name.clone()));
         self.units.insert(position, (interface, unit));
         Ok(())
     }
 
-    /// Includes every member that is needed, from the first provider that has the name.
-    fn pull_members(&mut self, providers: &[(usize, Provider)]) -> Result<()> {
-        let mut next = 0;
-        while let Some(name) = self.wanted.get(next).cloned() {
-            next += 1;
-            if self.settled.insert(name.clone())
-                && let Some((position, generator)) = member_for(&name, providers)?
-                && !self.units.contains_key(&position)
-            {
-                self.include(
-                    position,
-                    Source::of_member(generator.archive().member(position.1)?)?,
-                )?;
+    /// Includes every member that is needed.
+    fn pull_members(&mut self) -> Result<()> {
+        let (mut candidates, mut pulled) = (BTreeSet::new(), HashSet::default());
+        loop {
+            for (from, name) in take(&mut self.references) {
+                candidates.extend(self.member_for(&name, from)?.map(|position| (position, name)));
+            }
+            let Some((position, name)) = candidates.pop_first() else { return Ok(()) };
+            if !self.defined.contains(&name) && pulled.insert((position.input, position.member)) {
+                let member = self.archives[&position.input].archive().member(position.member)?;
+                self.include(position, Source::of_member(member)?)?;
             }
         }
-        Ok(())
     }
-}
 
-/// The first member that defines `name`, unless a shared library before it does too.
-fn member_for<'a>(
-    name: &Name,
-    providers: &'a [(usize, Provider)],
-) -> Result<Option<(Position, &'a ArchiveGenerator)>> {
-    let found = providers.iter().find_map(|(input, provider)| match provider {
-        Provider::Archive(generator) => {
-            Some(((*input, generator.member_defining(name)?), generator))
-        }
-        Provider::Library(_) => None,
-    });
-    let Some(((archive, _), _)) = found else { return Ok(None) };
-    for (_, provider) in providers.iter().take_while(|(input, _)| *input < archive) {
-        if let Provider::Library(library) = provider {
+    /// The next member that defines `name`, unless a shared library has done so by then.
+    fn member_for(&self, name: &Name, from: Position) -> Result<Option<Position>> {
+        let visits = self.archives.iter().filter_map(|(&input, archive)| {
+            Some(from.next_visit(input, archive.member_defining(name)?))
+        });
+        let Some(next) = visits.min() else { return Ok(None) };
+        let earlier =
+            self.libraries.iter().filter(|(input, _)| next.round > 0 || *input < next.input);
+        for (_, library) in earlier {
             let found = library.find(slice::from_ref(name));
             if found.map_err(|cause| Error::failed(library.name(), cause))?[0].is_some() {
                 return Ok(None);
             }
         }
+        Ok(Some(next))
     }
-    Ok(found)
 }
 
 impl Jit {
@@ -97,31 +106,38 @@ impl Jit {
         inputs: impl IntoIterator<Item = Input>,
         entry: impl Into<Name>,
     ) -> Result<Tracker> {
-        let (units, settled, wanted) = (BTreeMap::new(), HashSet::default(), vec![entry.into()]);
-        let mut selection = Selection { stack: &self.stack, units, settled, wanted };
-        let mut providers = Vec::new();
-        for (number, input) in inputs.into_iter().enumerate() {
+        let mut selection = Selection {
+            stack: &self.stack,
+            archives: BTreeMap::new(),
+            libraries: Vec::new(),
+            units: BTreeMap::new(),
+            defined: HashSet::default(),
+            references: vec![(Position::default(), entry.into())],
+        };
+        // The reference to the entry point comes before all inputs, as the start file's does.
+        for (number, input) in (1..).zip(inputs) {
+            let position = Position { input: number, ..Position::default() };
             match input {
                 #[cfg(feature = "llvm")]
-                Input::Module(module) => selection.include((number, 0), Source::Module(module))?,
-                Input::Object(object) => selection.include((number, 0), Source::Object(object))?,
+                Input::Module(module) => selection.include(position, Source::Module(module))?,
+                Input::Object(object) => selection.include(position, Source::Object(object))?,
                 Input::WholeArchive(archive) => {
-                    for (index, member) in archive.members().enumerate() {
-                        selection.include((number, index), Source::of_member(member?)?)?;
+                    for (member, object) in archive.members().enumerate() {
+                        let source = Source::of_member(object?)?;
+                        selection.include(Position { member, ..position }, source)?;
                     }
                 }
                 Input::Archive(archive) => {
                     let generator = ArchiveGenerator::new(archive, self.stack.clone());
-                    providers.push((number, Provider::Archive(generator)));
+                    selection.archives.insert(number, generator);
                 }
                 Input::Library(path) => {
                     // SAFETY: the caller's promise.
-                    providers
-                        .push((number, Provider::Library(unsafe { self.open_library(&path) }?)));
+                    selection.libraries.push((number, unsafe { self.open_library(&path) }?));
                 }
             }
         }
-        selection.pull_members(&providers)?;
+        selection.pull_members()?;
 
         let tracker = self.main.tracker();
         for (mut interface, unit) in selection.units.into_values() {
@@ -133,12 +149,11 @@ impl Jit {
                 return Err(error);
             }
         }
-        for (_, provider) in providers {
-            // The code generator may yet call functions that the IR does not name.
-            if let Provider::Archive(generator) = provider {
-                // SAFETY: the caller's promise.
-                unsafe { self.main.add_generator(generator)? };
-            }
+        // The code generator may yet call functions that the IR does not name. These come after
+        // the shared libraries, so that they load no member that has been passed over for one.
+        for generator in selection.archives.into_values() {
+            // SAFETY: the caller's promise.
+            unsafe { self.libraries.add_generator(generator)? };
         }
         Ok(tracker)
     }

@@ -145,8 +145,7 @@ impl ArchiveGenerator {
     fn define(&self, generation: &Generation) -> Result<()> {
         let mut defined = HashSet::default();
         for name in generation.required() {
-            let number =
-                self.member_defining(name).filter(|_| !defined.contains(name));
+            let number = self.member_defining(name).filter(|_| !defined.contains(name));
             let Some(number) = number else { continue };
             let (interface, unit) = self.loader.load(self.archive.member(number)?)?;
             defined.extend(interface.symbols().iter().map(|symbol| symbol.name.clone()));

@@ -117,7 +117,7 @@ pub enum Problem {
     #[error("the symbol is in a discarded section")]
     Discarded,
     /// The relocation points outside its section.
-    #[error("it lies outside the section; the file is damaged")]
+    #[error("the relocation lies outside the section; the file is damaged")]
     OutsideSection,
     /// The executing process refused something.
     #[error(transparent)]

@@ -2,12 +2,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use orc_core::fork::Lock;
 use orc_core::{
     Cost, Error, Executor, Interface, Layer, Linker, Memory, Name, Object, Responsibility, Result,
 };
 
 use crate::format::{self, Depth, Reading};
-use crate::link::{self, Collections};
+use crate::link::{self, Collections, Destructors};
 use crate::{Hook, InProcess};
 
 /// The layer that links object files into a process.
@@ -31,6 +32,7 @@ pub(crate) struct Program {
     /// Some object needs low addresses, and may need them of any other's symbols too.
     pub(crate) position_dependent: AtomicBool,
     pub(crate) collections: Collections,
+    pub(crate) final_fragments: Lock<Vec<Destructors>>,
 }
 
 impl ObjectLinker {

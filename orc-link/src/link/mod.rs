@@ -25,6 +25,7 @@ use orc_core::{
     SymbolState, ThreadLocalBlock, WeakCode,
 };
 use smallvec::SmallVec;
+pub(crate) use startup::Destructors;
 
 use crate::error::Result;
 use crate::format::{self, Depth};

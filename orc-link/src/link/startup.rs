@@ -3,17 +3,50 @@
 //! A native program's destructors run after every handler that it has passed to `atexit`, because
 //! the C library registered them first. So ours are registered before any constructor runs.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use orc_core::{Address, Resolved, Responsibility, Value};
+use orc_core::{Address, BoxError, ExitScope, Resolved, Responsibility, Value};
 
 use super::Link;
 use crate::error::Result;
 use crate::input::{Phase, Role, Section};
+use crate::linker::Program;
 
 /// Added to the priorities of sections, which are far smaller, to put the phases in order.
 const RESOLVERS: i32 = i32::MIN;
+const FRAGMENTS: i32 = RESOLVERS + 1;
 const DESTRUCTORS: i32 = i32::MIN / 2;
+
+pub(crate) struct Destructors {
+    scope: Weak<dyn ExitScope>,
+    functions: Vec<Address>,
+}
+
+impl Destructors {
+    fn register(self) -> Result<(), BoxError> {
+        let Some(scope) = self.scope.upgrade() else { return Ok(()) };
+        // SAFETY: whoever defined the object has vouched for its destructors.
+        Ok(self.functions.into_iter().try_for_each(|function| unsafe { scope.defer(function) })?)
+    }
+
+    /// Fragments make up one function, and so run in link order, unlike all other destructors.
+    /// They are gathered first, and then registered backwards.
+    fn schedule_in_link_order(
+        self,
+        responsibility: &mut Responsibility<Resolved>,
+        program: &Arc<Program>,
+    ) {
+        let (gatherer, program) = (Arc::clone(program), Arc::clone(program));
+        responsibility.on_start(FRAGMENTS, move || {
+            gatherer.final_fragments.lock().push(self);
+            Ok(())
+        });
+        responsibility.on_start(FRAGMENTS + 1, move || {
+            let gathered = std::mem::take(&mut *program.final_fragments.lock());
+            gathered.into_iter().rev().try_for_each(Self::register)
+        });
+    }
+}
 
 impl Link {
     pub(super) fn schedule_startup(
@@ -35,24 +68,25 @@ impl Link {
         }
         for section in self.input.sections.iter().filter(|section| section.is_loaded()) {
             let Some((phase, functions)) = self.functions_of(section) else { continue };
-            let mut functions = functions.into_iter();
             match phase {
                 Phase::Construct { priority } => {
                     let executor = Arc::clone(executor);
                     // SAFETY: see above.
                     let run = move |function| unsafe { executor.run_constructor(function) };
-                    responsibility.on_start(priority, move || Ok(functions.try_for_each(run)?));
+                    responsibility
+                        .on_start(priority, move || Ok(functions.into_iter().try_for_each(run)?));
                 }
                 Phase::Destroy { priority } => {
                     // Weak, or the scope could outlive the memory.
-                    let scope = self.loaded.exit_scope.as_ref().map(Arc::downgrade);
-                    responsibility.on_start(DESTRUCTORS + priority, move || {
-                        let Some(scope) = scope.and_then(|scope| scope.upgrade()) else {
-                            return Ok(());
-                        };
-                        // SAFETY: see above.
-                        Ok(functions.try_for_each(|function| unsafe { scope.defer(function) })?)
-                    });
+                    let Some(scope) = self.loaded.exit_scope.as_ref().map(Arc::downgrade) else {
+                        continue;
+                    };
+                    let destructors = Destructors { scope, functions };
+                    if matches!(section.role, Role::Fragment(_)) {
+                        destructors.schedule_in_link_order(responsibility, &self.settings.program);
+                    } else {
+                        responsibility.on_start(DESTRUCTORS + priority, || destructors.register());
+                    }
                 }
             }
         }
