@@ -3,6 +3,8 @@
 //
 // usage: orc_peer default|slab|rtdyld WORKLOAD N [ARG...]
 //        orc_peer -o FILE      writes the tiny object that both sides make copies of
+//        orc_peer --version
+#include "llvm/Config/llvm-config.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/CompileUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
@@ -220,6 +222,7 @@ static void runBitcode(StringRef mode, bool lazy, CodeGenOptLevel level, char **
 int main(int argc, char **argv) {
   InitializeNativeTarget(), InitializeNativeTargetAsmPrinter(), InitializeNativeTargetAsmParser();
   ThreadSafeContext ctx(std::make_unique<LLVMContext>());
+  if (argc == 2 && StringRef(argv[1]) == "--version") return puts("LLVM " LLVM_VERSION_STRING), 0;
   if (argc == 3 && StringRef(argv[1]) == "-o") return writePattern(argv[2], ctx), 0;
   if (argc < 4) return 2;
   StringRef mode = argv[1], work = argv[2];
