@@ -132,7 +132,7 @@ mod objects {
     #[test]
     fn relocation_outside_its_section() {
         let field = Field::Contents(".rela.text", offset_of!(Rela64<Le>, r_offset));
-        check_damage(field, &HUGE, "relocation");
+        check_damage(field, &HUGE, "outside the section");
     }
 
     #[test]
