@@ -20,7 +20,7 @@ pub enum Error {
         message: String,
     },
     /// The bitcode is truncated, damaged or from a newer LLVM.
-    #[error("unreadable bitcode: {message}")]
+    #[error("truncated or damaged bitcode: {message}")]
     Bitcode {
         /// What the reader met.
         message: String,
