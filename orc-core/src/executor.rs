@@ -14,12 +14,15 @@ use crate::{Absolute, Address, Extent, Memory, Name, ThreadLocal, WeakCode};
 pub enum Architecture {
     /// x86-64.
     X86_64,
+    /// 64-bit Arm, which Apple calls arm64.
+    AArch64,
 }
 
 impl std::fmt::Display for Architecture {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
             Self::X86_64 => "x86-64",
+            Self::AArch64 => "AArch64",
         })
     }
 }

@@ -2,6 +2,8 @@ use std::fmt;
 
 use orc_core::{Architecture, BoxError, ExecutorError, Name};
 
+use crate::relocation::Misfit;
+
 pub(crate) type Result<T, E = LinkError> = std::result::Result<T, E>;
 
 /// Why an object or an archive could not be linked.
@@ -107,6 +109,15 @@ pub enum Problem {
     /// The value does not fit.
     #[error("the symbol is too far away for this reference; recompile with -fPIC")]
     OutOfRange,
+    /// The stub or the GOT entry, which follows the object's code, is itself out of reach.
+    #[error(
+        "the object has too much code for this instruction to reach its stub or GOT entry; split \
+         the object, or recompile with -fPIC and a larger code model"
+    )]
+    TooMuchCode,
+    /// The instruction counts in units of this many bytes.
+    #[error("the instruction needs its target aligned to {0} bytes, and it is not")]
+    Misaligned(u8),
     /// The code needs a thread-local variable at a fixed offset, and there is none to be had.
     #[error("{0}; recompile with -fPIC")]
     NoStaticThreadLocal(ExecutorError),
@@ -122,6 +133,22 @@ pub enum Problem {
     /// The executing process refused something.
     #[error(transparent)]
     Executor(#[from] ExecutorError),
+}
+
+impl Problem {
+    /// For a reference to something that the linker has appended to the object.
+    pub(crate) fn of_appended(misfit: Misfit) -> Self {
+        if misfit == Misfit::Range { Self::TooMuchCode } else { misfit.into() }
+    }
+}
+
+impl From<Misfit> for Problem {
+    fn from(misfit: Misfit) -> Self {
+        match misfit {
+            Misfit::Range => Self::OutOfRange,
+            Misfit::Alignment(align) => Self::Misaligned(align),
+        }
+    }
 }
 
 impl LinkError {

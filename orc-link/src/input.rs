@@ -33,6 +33,16 @@ pub(crate) enum Contents {
     Zeros,
 }
 
+impl Contents {
+    pub(crate) fn bytes<'a>(&'a self, object: &'a Object) -> &'a [u8] {
+        match self {
+            Self::InFile(range) => &object.bytes()[indices(range)],
+            Self::Made(bytes) => bytes,
+            Self::Zeros => &[],
+        }
+    }
+}
+
 /// What a section holds, which decides where it is placed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -190,6 +200,8 @@ pub(crate) struct Symbol {
     pub(crate) section: Option<u32>,
     /// Which entries the linker has made room for, a bit for each kind.
     pub(crate) entries: u8,
+    /// Whether one of the loads from its GOT entry cannot be relaxed, so that none may be.
+    pub(crate) needs_got: bool,
     pub(crate) usage: Usage,
 }
 
@@ -198,6 +210,8 @@ pub(crate) struct Symbol {
 pub(crate) enum Usage {
     None,
     Anywhere,
+    /// Beyond 2 GiB or so it takes a detour.
+    BetterNear,
     /// It must be within 2 GiB.
     Near,
 }
@@ -209,7 +223,17 @@ impl Symbol {
             _ => None,
         };
         let (kind, usage) = (SymbolKind::Other, Usage::None);
-        Self { name, binding, size: 0, kind, flags: None, section, entries: 0, usage }
+        Self {
+            name,
+            binding,
+            size: 0,
+            kind,
+            flags: None,
+            section,
+            entries: 0,
+            needs_got: false,
+            usage,
+        }
     }
 
     pub(crate) fn is_weak(&self) -> bool {
@@ -246,11 +270,7 @@ impl Input {
     }
 
     pub(crate) fn contents<'a>(&'a self, section: &'a Section) -> &'a [u8] {
-        match &section.contents {
-            Contents::InFile(range) => &self.object.bytes()[indices(range)],
-            Contents::Made(bytes) => bytes,
-            Contents::Zeros => &[],
-        }
+        section.contents.bytes(&self.object)
     }
 
     pub(crate) fn relocations_of(&self, section: &Section) -> &[Relocation] {

@@ -1,5 +1,5 @@
 //! Relocations as data: every type is a row that says `operand + addend - base` and where the
-//! result goes. [`Field::write`] is the one place that checks a range and changes bytes.
+//! result goes. [`Field::write`] is the one place that checks a value and changes bytes.
 
 use orc_core::Address;
 
@@ -10,8 +10,20 @@ pub(crate) struct Row {
     pub(crate) operand: Operand,
     pub(crate) base: Base,
     pub(crate) field: Field,
-    /// Whether the instruction may be rewritten to refer to the symbol and not to its GOT entry.
-    pub(crate) relaxable: bool,
+    pub(crate) relaxation: Relaxation,
+    /// Whether a stub or an entry stands for the symbol plus the addend. If not, it stands for the
+    /// symbol, and the addend is added to its own address.
+    pub(crate) addend_inside: bool,
+}
+
+/// Whether an instruction may be rewritten to refer to the symbol and not to its GOT entry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Relaxation {
+    Never,
+    Alone,
+    /// It does only a part of the load, and nothing says which instruction does the rest. So all
+    /// of an object's loads of one symbol are rewritten, or none. It then has this field.
+    Together(&'static Field),
 }
 
 /// What a relocation takes from its symbol.
@@ -56,7 +68,16 @@ pub(crate) enum Base {
     Zero,
     /// P: the address of the field.
     Place,
+    /// Page(P).
+    Page,
     Got,
+    /// Page(GOT).
+    GotPage,
+}
+
+/// The start of the 4 KiB around `address`, whatever the size of the system's pages.
+pub(crate) fn page(address: Address) -> Address {
+    Address::new(address.get() & !0xfff)
 }
 
 impl Base {
@@ -65,32 +86,71 @@ impl Base {
         match self {
             Self::Zero => Address::NULL,
             Self::Place => place,
+            Self::Page => page(place),
             Self::Got => got,
+            Self::GotPage => page(got),
         }
     }
 }
 
-/// A little-endian integer in a section.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A little-endian integer in a section, or some bits of a 32-bit instruction.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Field {
     pub(crate) bytes: u8,
     pub(crate) min: i64,
     pub(crate) max: i64,
+    /// What the value must be a multiple of, because its lowest bits are not stored.
+    align: u8,
+    /// Absent for an integer.
+    insert: Option<Insert>,
+    pub(crate) detour: Option<&'static Detour>,
 }
 
-/// The value does not fit the field.
-pub(crate) struct Overflow;
+/// Puts a value into an instruction.
+pub(crate) type Insert = fn(instruction: u32, value: u64) -> u32;
+
+/// A way for an instruction to do its work on a target that its field cannot reach.
+#[derive(Debug)]
+pub(crate) struct Detour {
+    /// The most that it appends, a multiple of eight.
+    pub(crate) size: u64,
+    /// Appends code or data, and returns the instruction that replaces the original.
+    pub(crate) build: fn(FarReference, &mut Vec<u8>) -> Result<u32, Misfit>,
+}
+
+/// An instruction that needs a [`Detour`].
+#[derive(Clone, Copy)]
+pub(crate) struct FarReference {
+    pub(crate) instruction: u32,
+    pub(crate) place: Address,
+    pub(crate) target: Address,
+    /// Where the appended bytes will be.
+    pub(crate) appendix: Address,
+}
+
+/// Why a field cannot hold a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Misfit {
+    Range,
+    /// It is not a multiple of this.
+    Alignment(u8),
+}
+
+/// The instruction that `code` starts with.
+pub(crate) fn instruction_at(code: &[u8]) -> Option<u32> {
+    code.first_chunk().copied().map(u32::from_le_bytes)
+}
 
 impl Field {
-    pub(crate) const WORD: Self = Self { bytes: 8, min: i64::MIN, max: i64::MAX };
+    pub(crate) const WORD: Self =
+        Self { bytes: 8, min: i64::MIN, max: i64::MAX, align: 1, insert: None, detour: None };
 
     pub(crate) const fn signed(bytes: u8) -> Self {
-        let half = 1 << (bytes * 8 - 1);
-        Self { bytes, min: -half, max: half - 1 }
+        Self { bytes, ..Self::WORD }.within_signed(bytes * 8)
     }
 
     pub(crate) const fn unsigned(bytes: u8) -> Self {
-        Self { bytes, min: 0, max: (1 << (bytes * 8)) - 1 }
+        Self { bytes, ..Self::WORD }.within_unsigned(bytes * 8)
     }
 
     /// For data that the program may read either way.
@@ -98,9 +158,31 @@ impl Field {
         Self { min: Self::signed(bytes).min, ..Self::unsigned(bytes) }
     }
 
+    /// A field of an instruction that takes what it needs from any value.
+    pub(crate) const fn instruction(insert: Insert) -> Self {
+        Self { bytes: 4, insert: Some(insert), ..Self::WORD }
+    }
+
+    pub(crate) const fn within_signed(self, bits: u8) -> Self {
+        let half = 1 << (bits - 1);
+        Self { min: -half, max: half - 1, ..self }
+    }
+
+    pub(crate) const fn within_unsigned(self, bits: u8) -> Self {
+        Self { min: 0, max: (1 << bits) - 1, ..self }
+    }
+
+    pub(crate) const fn aligned(self, align: u8) -> Self {
+        Self { align, ..self }
+    }
+
+    pub(crate) const fn or_else(self, detour: &'static Detour) -> Self {
+        Self { detour: Some(detour), ..self }
+    }
+
     /// Whether it can hold only some addresses or distances.
     pub(crate) fn is_short(&self) -> bool {
-        self.bytes < 8
+        self.max < i64::MAX
     }
 
     #[inline]
@@ -110,10 +192,17 @@ impl Field {
 
     /// Stores `value` at the start of `place`.
     #[inline]
-    pub(crate) fn write(&self, place: &mut [u8], value: u64) -> Result<(), Overflow> {
+    pub(crate) fn write(&self, place: &mut [u8], value: u64) -> Result<(), Misfit> {
         if !self.fits(value) {
-            return Err(Overflow);
+            return Err(Misfit::Range);
         }
+        let value = match self.insert {
+            None => value,
+            Some(_) if value & u64::from(self.align - 1) != 0 => {
+                return Err(Misfit::Alignment(self.align));
+            }
+            Some(insert) => insert(instruction_at(place).ok_or(Misfit::Range)?, value).into(),
+        };
         let value = value.to_le_bytes();
         // The usual width gets a copy of constant length, which is one instruction.
         match usize::from(self.bytes) {
@@ -131,11 +220,25 @@ impl Row {
         base: Base,
         field: Field,
     ) -> Self {
-        Self { name, operand, base, field, relaxable: false }
+        Self { name, operand, base, field, relaxation: Relaxation::Never, addend_inside: false }
     }
 
     pub(crate) const fn relaxable(self) -> Self {
-        Self { relaxable: true, ..self }
+        Self { relaxation: Relaxation::Alone, ..self }
+    }
+
+    pub(crate) const fn relaxable_together(self, field: &'static Field) -> Self {
+        Self { relaxation: Relaxation::Together(field), ..self }
+    }
+
+    pub(crate) const fn addend_inside(self) -> Self {
+        Self { addend_inside: true, ..self }
+    }
+
+    /// The part of `addend` that belongs to a stub or an entry.
+    #[inline]
+    pub(crate) fn inner_addend(&self, addend: i64) -> i64 {
+        if self.addend_inside { addend } else { 0 }
     }
 
     #[inline]

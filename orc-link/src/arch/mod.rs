@@ -1,10 +1,11 @@
 //! The instructions that the linker writes or rewrites. Nothing here knows a file format.
 
+pub(crate) mod aarch64;
 pub(crate) mod x86_64;
 
 use orc_core::{Address, Architecture};
 
-use crate::relocation::{Overflow, Row};
+use crate::relocation::{Misfit, Row};
 
 /// A few instructions, and the relocations that make them refer to something.
 pub(crate) struct Template {
@@ -19,7 +20,7 @@ impl Template {
         out: &mut [u8],
         address: Address,
         operands: &[Address],
-    ) -> Result<(), Overflow> {
+    ) -> Result<(), Misfit> {
         out[..self.code.len()].copy_from_slice(self.code);
         self.holes.iter().try_for_each(|&Hole { row, offset, addend, operand }| {
             let base = row.base.address(address + offset.into(), Address::NULL);

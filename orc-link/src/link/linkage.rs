@@ -3,10 +3,11 @@
 use foldhash::HashMap;
 use orc_core::{Address, Executor, ThreadLocal, Value};
 
+use super::placement::around;
 use crate::arch::Arch;
 use crate::error::Problem;
 use crate::input::{Binding, LinkerSymbol, Symbol};
-use crate::relocation::Entry;
+use crate::relocation::{Detour, Entry, FarReference, instruction_at};
 
 type Result<T> = std::result::Result<T, Problem>;
 
@@ -20,7 +21,7 @@ pub(super) struct Linkage<'a> {
     room: u64,
     /// The start of the block that local-dynamic accesses count from.
     block: Option<ThreadLocal>,
-    made: HashMap<(Entry, u32), Address>,
+    made: HashMap<(Entry, u32, i64), Address>,
     pub(super) bytes: Vec<u8>,
 }
 
@@ -88,31 +89,65 @@ impl<'a> Linkage<'a> {
         }
     }
 
-    /// The address of the entry, which is made unless it has been already.
-    pub(super) fn entry(&mut self, entry: Entry, symbol: u32) -> Result<Address> {
-        if let Some(&address) = self.made.get(&(entry, symbol)) {
+    /// The symbol's address, if all of the object's loads from its GOT entry can do without that.
+    pub(super) fn bypass(&self, symbol: u32) -> Result<Option<Address>> {
+        let address = self.address(symbol)?;
+        let is_near = around(self.start).contains(&address);
+        Ok((is_near && !self.symbols[symbol as usize].needs_got).then_some(address))
+    }
+
+    /// The address of the entry for `symbol + addend`, which is made unless it has been already.
+    pub(super) fn entry(&mut self, entry: Entry, symbol: u32, addend: i64) -> Result<Address> {
+        if let Some(&address) = self.made.get(&(entry, symbol, addend)) {
             return Ok(address);
         }
-        let address = self.start + self.bytes.len() as u64;
+        let address = self.next();
         let executor = self.executor;
         let index = |v: Option<_>| v.map_or(Ok([0; 2]), |v| executor.thread_local_index(v));
+        let target = || self.address(symbol).map(|address| address + addend.cast_unsigned());
+        let moved =
+            |v: ThreadLocal| ThreadLocal { offset: v.offset.wrapping_add(addend as u32), ..v };
+        let variable = || self.variable(symbol).map(|variable| variable.map(moved));
         match entry {
-            Entry::Stub => self.arch.write_stub(self.address(symbol)?, &mut self.bytes),
-            Entry::Address => self.append([self.address(symbol)?.get()]),
-            Entry::ThreadPointerOffset => self.append([self.thread_pointer_offset(symbol)?]),
-            Entry::ThreadLocalIndex => self.append(index(self.variable(symbol)?)?),
+            Entry::Stub => self.arch.write_stub(target()?, &mut self.bytes),
+            Entry::Address => self.append([target()?.get()]),
+            Entry::ThreadPointerOffset => self.append([self.fixed_offset(variable()?)?]),
+            Entry::ThreadLocalIndex => self.append(index(variable()?)?),
             Entry::BlockIndex => self.append(index(self.block)?),
             Entry::Descriptor => {
-                let variable = self.variable(symbol)?;
+                let variable = variable()?;
                 self.append(variable.map_or(Ok([0; 2]), |v| executor.thread_local_descriptor(v))?);
             }
         }
-        // Only if a hook has sent one of the object's own symbols far away.
-        if self.bytes.len() as u64 > self.room {
-            return Err(Problem::OutOfRange);
-        }
-        self.made.insert((entry, symbol), address);
+        self.check_room()?;
+        self.made.insert((entry, symbol, addend), address);
         Ok(address)
+    }
+
+    /// Replaces the instruction that `code` starts with by one that gets to `target` indirectly.
+    #[cold]
+    pub(super) fn detour(
+        &mut self,
+        detour: &Detour,
+        code: &mut [u8],
+        place: Address,
+        target: Address,
+    ) -> Result<()> {
+        let instruction = instruction_at(code).ok_or(Problem::OutsideSection)?;
+        let reference = FarReference { instruction, place, target, appendix: self.next() };
+        let replacement =
+            (detour.build)(reference, &mut self.bytes).map_err(Problem::of_appended)?;
+        code[..4].copy_from_slice(&replacement.to_le_bytes());
+        self.check_room()
+    }
+
+    fn next(&self) -> Address {
+        self.start + self.bytes.len() as u64
+    }
+
+    /// Room runs out only if one of the object's own symbols is out of its reach.
+    fn check_room(&self) -> Result<()> {
+        if self.bytes.len() as u64 > self.room { Err(Problem::OutOfRange) } else { Ok(()) }
     }
 
     fn append<const N: usize>(&mut self, words: [u64; N]) {

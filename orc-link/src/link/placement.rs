@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::input::{Binding, LinkerSymbol, SectionKind, SymbolKind, Usage};
 
 /// What a 32-bit displacement spans each way, less some room for addends.
-const REACH: u64 = (1 << 31) - (1 << 24);
+pub(super) const REACH: u64 = (1 << 31) - (1 << 24);
 
 type Window = RangeInclusive<Address>;
 
@@ -62,15 +62,17 @@ impl Link {
     /// satisfied, relocating will name one that is not.
     fn window(&self) -> Window {
         let mut window = if self.survey.position_dependent { LOW } else { ANYWHERE };
-        for symbol in self.input.symbols.iter().filter(|symbol| symbol.usage == Usage::Near) {
+        let mut wish = ANYWHERE;
+        for symbol in self.input.symbols.iter().filter(|symbol| symbol.usage > Usage::Anywhere) {
             if let Binding::Bound(Value::Address(address)) = symbol.binding {
-                window = narrowed(window, &around(address));
+                let range = if symbol.usage == Usage::Near { &mut window } else { &mut wish };
+                *range = narrowed(range.clone(), &around(address));
             }
         }
         if self.settings.program.position_dependent.load(Relaxed) {
             window = narrowed(window, &LOW);
         }
-        window
+        narrowed(window, &wish)
     }
 
     /// Allocates in `within` if there is room. Elsewhere may do too, if the references that asked

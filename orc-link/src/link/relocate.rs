@@ -6,7 +6,7 @@ use super::Link;
 use super::linkage::Linkage;
 use crate::error::{Problem, Result};
 use crate::input::{Input, Relocation, Role, Section, SectionKind};
-use crate::relocation::{Base, Entry, Operand};
+use crate::relocation::{Base, Entry, Operand, Relaxation};
 
 impl Link {
     pub(super) fn relocate(&mut self) -> Result<()> {
@@ -54,11 +54,13 @@ fn apply(
     bytes: &mut [u8],
     &Relocation { row, offset, symbol, addend }: &Relocation,
 ) -> Result<(), Problem> {
-    let base = row.base.address(section.address + offset.into(), linkage.start);
+    let place = section.address + offset.into();
+    let base = row.base.address(place, linkage.start);
     let offset = offset as usize;
     let value_for = |operand: u64| row.value(operand, addend, base);
     let reaches = |address: Address| row.field.fits(value_for(address.get()));
-    let operand = match row.operand {
+    let is_code = section.kind == SectionKind::Code;
+    let entry = match row.operand {
         Operand::Symbol | Operand::Callee => {
             let address = linkage.address(symbol)?;
             // A stub has an address of its own, so it will do only where nobody can see that. The
@@ -72,24 +74,41 @@ fn apply(
                     kind == SectionKind::Unwind && input.symbols[symbol as usize].section.is_none()
                 }
             };
-            if reaches(address) || !stub_will_do() {
-                address.get()
-            } else {
-                linkage.entry(Entry::Stub, symbol)?.get()
+            match row.field.detour.filter(|_| is_code) {
+                Some(detour) if !reaches(address) => {
+                    let target = address + addend.cast_unsigned();
+                    return linkage.detour(detour, &mut bytes[offset..], place, target);
+                }
+                _ if !reaches(address) && stub_will_do() => Entry::Stub,
+                _ => return Ok(row.field.write(&mut bytes[offset..], value_for(address.get()))?),
             }
         }
         Operand::Entry(entry) => {
-            let may_relax = row.relaxable && section.kind == SectionKind::Code;
-            let direct = may_relax.then(|| linkage.address(symbol)).transpose()?;
-            match direct.filter(|&address| reaches(address)) {
-                Some(address) if input.arch.relax_got_load(bytes, offset, addend) => address.get(),
-                _ => linkage.entry(entry, symbol)?.get(),
+            let relaxed = match row.relaxation {
+                Relaxation::Alone if is_code => {
+                    Some((linkage.address(symbol)?, &row.field)).filter(|&(to, _)| reaches(to))
+                }
+                Relaxation::Together(field) => linkage.bypass(symbol)?.map(|to| (to, field)),
+                _ => None,
+            };
+            match relaxed {
+                Some((address, field)) if input.arch.relax_got_load(bytes, offset, addend) => {
+                    return Ok(field.write(&mut bytes[offset..], value_for(address.get()))?);
+                }
+                _ => entry,
             }
         }
-        Operand::Got => linkage.start.get(),
-        Operand::Size => input.symbols[symbol as usize].size,
-        Operand::BlockOffset => linkage.block_offset(symbol)?,
-        Operand::ThreadPointerOffset => linkage.thread_pointer_offset(symbol)?,
+        operand => {
+            let operand = match operand {
+                Operand::Size => input.symbols[symbol as usize].size,
+                Operand::BlockOffset => linkage.block_offset(symbol)?,
+                Operand::ThreadPointerOffset => linkage.thread_pointer_offset(symbol)?,
+                _ => linkage.start.get(),
+            };
+            return Ok(row.field.write(&mut bytes[offset..], value_for(operand))?);
+        }
     };
-    row.field.write(&mut bytes[offset..], value_for(operand)).map_err(|_| Problem::OutOfRange)
+    let inner = row.inner_addend(addend);
+    let value = row.value(linkage.entry(entry, symbol, inner)?.get(), addend - inner, base);
+    row.field.write(&mut bytes[offset..], value).map_err(Problem::of_appended)
 }

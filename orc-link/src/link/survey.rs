@@ -3,10 +3,11 @@
 use orc_core::Name;
 
 use super::Link;
+use super::placement::REACH;
 use crate::LinkError;
 use crate::error::{Problem, Result, Site};
 use crate::input::{Binding, Input, Relocation, Section, SectionKind, SymbolKind, Usage, indices};
-use crate::relocation::{Base, Entry, Operand};
+use crate::relocation::{Base, Entry, Operand, Relaxation};
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -21,13 +22,13 @@ pub(super) struct Survey {
 
 impl Link {
     pub(super) fn survey(&mut self) -> Result<()> {
-        let Input { arch, sections, symbols, relocations, .. } = &mut self.input;
+        let Input { object, arch, sections, symbols, relocations, .. } = &mut self.input;
         let survey = &mut self.survey;
         let stub_size = arch.stub_size();
         for (index, section) in sections.iter().enumerate().filter(|(_, s)| s.is_loaded()) {
             let size = section.staged_range().len() as u64;
             for relocation in &relocations[indices(&section.relocations)] {
-                let Relocation { row, offset, .. } = *relocation;
+                let Relocation { row, offset, addend, .. } = *relocation;
                 if u64::from(offset) + u64::from(row.field.bytes) > size {
                     let relocation = *relocation;
                     let section = &self.input.sections[index];
@@ -37,12 +38,33 @@ impl Link {
                 let is_own = matches!(symbol.binding, Binding::InSection { .. })
                     && symbol.kind != SymbolKind::Indirect;
                 let is_short = row.operand == Operand::Symbol && row.field.is_short();
-                let usage =
-                    if is_short && row.base == Base::Place { Usage::Near } else { Usage::Anywhere };
+                let usage = match row.base {
+                    Base::Place | Base::Page if is_short => {
+                        if row.field.detour.is_some() {
+                            Usage::BetterNear
+                        } else {
+                            Usage::Near
+                        }
+                    }
+                    _ => Usage::Anywhere,
+                };
                 symbol.usage = symbol.usage.max(usage);
                 survey.position_dependent |= row.is_position_dependent();
+                if let Relaxation::Together(_) = row.relaxation {
+                    // A trial, on a copy of the instruction.
+                    let code = section.contents.bytes(object)[offset as usize..].first_chunk::<4>();
+                    let relaxes = |mut code: [u8; 4]| arch.relax_got_load(&mut code, 0, addend);
+                    symbol.needs_got |= !code.copied().is_some_and(relaxes);
+                }
                 let entry = match row.operand {
                     Operand::Entry(entry) => entry,
+                    Operand::Symbol if row.field.detour.is_some() => {
+                        // The object's own data may be too far for the shortest fields.
+                        let may_miss = !is_own || row.field.max < REACH.cast_signed();
+                        let detour = row.field.detour.filter(|_| may_miss);
+                        survey.linkage_size += detour.map_or(0, |detour| detour.size);
+                        continue;
+                    }
                     Operand::Callee if !is_own => Entry::Stub,
                     Operand::Symbol if is_short && !is_own => Entry::Stub,
                     Operand::BlockOffset => {
@@ -54,7 +76,9 @@ impl Link {
                 if entry == Entry::BlockIndex {
                     survey.local_dynamic = Some(relocation.symbol);
                 }
-                if symbol.entries & entry.bit() == 0 {
+                if row.inner_addend(addend) != 0 {
+                    survey.linkage_size += entry.size(stub_size);
+                } else if symbol.entries & entry.bit() == 0 {
                     symbol.entries |= entry.bit();
                     survey.linkage_size += entry.size(stub_size);
                 }

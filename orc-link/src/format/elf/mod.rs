@@ -1,5 +1,6 @@
 //! Relocatable ELF files, 64-bit and little-endian.
 
+mod aarch64;
 mod sections;
 mod symbols;
 mod x86_64;
@@ -13,7 +14,7 @@ use crate::LinkError;
 use crate::arch::{self, Arch};
 use crate::error::Result;
 use crate::input::{Input, Relocation, Text};
-use crate::relocation::Row;
+use crate::relocation::{Entry, Operand, Row};
 
 type Header = elf::FileHeader64<LE>;
 
@@ -34,13 +35,53 @@ enum Type {
     Unknown,
 }
 
-static MACHINES: [Machine; 1] = [Machine {
-    number: elf::EM_X86_64,
-    arch: &arch::x86_64::X86_64,
-    row: x86_64::row,
-    unwind_section: Some(elf::SHT_X86_64_UNWIND),
-    large_common: Some(x86_64::SHN_X86_64_LCOMMON),
-}];
+// The operands, by the short names that the tables use.
+const S: Operand = Operand::Symbol;
+const L: Operand = Operand::Callee;
+const ENTRY: Operand = Operand::Entry(Entry::Address);
+const TLS_INDEX: Operand = Operand::Entry(Entry::ThreadLocalIndex);
+const TLS_BLOCK: Operand = Operand::Entry(Entry::BlockIndex);
+const TLS_DESCRIPTOR: Operand = Operand::Entry(Entry::Descriptor);
+const TP_ENTRY: Operand = Operand::Entry(Entry::ThreadPointerOffset);
+const TP_OFFSET: Operand = Operand::ThreadPointerOffset;
+const DTP_OFFSET: Operand = Operand::BlockOffset;
+
+/// Defines a machine's `row`. After the hints, each line reads: type => operand - base, field.
+macro_rules! table {
+    (
+        hints: $($hint:ident),*;
+        $($name:ident => $operand:ident - $base:ident, $field:expr
+            $(, $option:ident $(($argument:expr))?)*;)*
+    ) => {
+        pub(super) fn row(number: elf::RelocationType) -> Type {
+            match number {
+                $(elf::$name => Type::Row(&const {
+                    Row::new(stringify!($name), $operand, $base, $field)$(.$option($($argument)?))*
+                }),)*
+                $(elf::$hint)|* => Type::Hint,
+                _ => Type::Unknown,
+            }
+        }
+    };
+}
+use table;
+
+static MACHINES: [Machine; 2] = [
+    Machine {
+        number: elf::EM_X86_64,
+        arch: &arch::x86_64::X86_64,
+        row: x86_64::row,
+        unwind_section: Some(elf::SHT_X86_64_UNWIND),
+        large_common: Some(x86_64::SHN_X86_64_LCOMMON),
+    },
+    Machine {
+        number: elf::EM_AARCH64,
+        arch: &arch::aarch64::AArch64,
+        row: aarch64::row,
+        unwind_section: None,
+        large_common: None,
+    },
+];
 
 struct File<'a> {
     bytes: &'a [u8],

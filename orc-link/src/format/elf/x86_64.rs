@@ -2,45 +2,25 @@
 
 use object::elf;
 
-use super::Type;
+use super::{
+    DTP_OFFSET, ENTRY, L, S, TLS_BLOCK, TLS_DESCRIPTOR, TLS_INDEX, TP_ENTRY, TP_OFFSET, Type, table,
+};
 use crate::relocation::Base::{Got, Place, Zero};
-use crate::relocation::{Entry, Field, Operand, Row};
+use crate::relocation::{Field, Operand, Row};
 
 /// A common symbol of the medium or large code model.
 pub(super) const SHN_X86_64_LCOMMON: elf::SymbolSection = elf::SymbolSection(0xff02);
 
-const S: Operand = Operand::Symbol;
-const L: Operand = Operand::Callee;
 const Z: Operand = Operand::Size;
 const GOT: Operand = Operand::Got;
-const ENTRY: Operand = Operand::Entry(Entry::Address);
-const TLS_INDEX: Operand = Operand::Entry(Entry::ThreadLocalIndex);
-const TLS_BLOCK: Operand = Operand::Entry(Entry::BlockIndex);
-const TLS_DESCRIPTOR: Operand = Operand::Entry(Entry::Descriptor);
-const TP_ENTRY: Operand = Operand::Entry(Entry::ThreadPointerOffset);
-const TP_OFFSET: Operand = Operand::ThreadPointerOffset;
-const DTP_OFFSET: Operand = Operand::BlockOffset;
 
 const WORD: Field = Field::WORD;
 const I32: Field = Field::signed(4);
 const U32: Field = Field::unsigned(4);
 
-/// Each line reads: type => operand - base, field.
-macro_rules! table {
-    ($($name:ident => $operand:ident - $base:ident, $field:expr $(, $option:ident)?;)*) => {
-        pub(super) fn row(number: elf::RelocationType) -> Type {
-            match number {
-                $(elf::$name => Type::Row(
-                    &const { Row::new(stringify!($name), $operand, $base, $field)$(.$option())? },
-                ),)*
-                elf::R_X86_64_NONE | elf::R_X86_64_TLSDESC_CALL => Type::Hint,
-                _ => Type::Unknown,
-            }
-        }
-    };
-}
-
 table! {
+    hints: R_X86_64_NONE, R_X86_64_TLSDESC_CALL;
+
     R_X86_64_64 => S - Zero, WORD;
     R_X86_64_32 => S - Zero, U32;
     R_X86_64_32S => S - Zero, I32;
