@@ -16,6 +16,10 @@ fn microseconds_per_unit(case: Case) -> f64 {
 }
 
 fn main() {
+    // `cargo test --all-targets` runs this too, unoptimized and without the flag.
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return;
+    }
     let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
     println!("{:<52} {:>8} {:>8}  ratio", "µs per unit", "10,000", "100,000");
     for (shape, fate) in SHAPES.into_iter().flat_map(|shape| FATES.map(|fate| (shape, fate))) {

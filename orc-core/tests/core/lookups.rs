@@ -100,3 +100,22 @@ fn the_members_of_a_set_are_materialized_though_nothing_names_them() {
     assert!(found.unwrap().is_empty());
     log.expect(&["1", "3"]);
 }
+
+#[test]
+fn the_members_of_a_set_can_be_walked_from_the_last() {
+    let ((_session, main), set) = (in_place(), Set::Named("table".into()));
+    let (sender, held) = std::sync::mpsc::channel();
+    for name in ["a", "b"] {
+        let (mut interface, sender) = (interface(&[name]), sender.clone());
+        interface.join(set.clone());
+        main.try_add(interface, move |r| sender.send(r).unwrap()).unwrap();
+    }
+    let last = main.last_member(&set, None).unwrap();
+    let first = main.last_member(&set, Some(&last)).unwrap();
+    assert_eq!(main.last_member(&set, Some(&first)), None);
+    main.lookup_async(Lookup::new().required(&first));
+    let responsibility: Responsibility = held.try_recv().unwrap();
+    assert_eq!(responsibility.origin().to_string(), "a.o");
+    assert_eq!(responsibility.membership(&set), Some(first));
+    assert_eq!(responsibility.membership(&Set::Initializers), None);
+}

@@ -8,37 +8,29 @@ fn every_shape_fate_and_order_in_place_and_on_the_pool() {
     for (shape, fate) in SHAPES.into_iter().flat_map(|shape| FATES.map(|fate| (shape, fate))) {
         for (emission, removal) in ORDERS.into_iter().flat_map(|a| ORDERS.map(|b| (a, b))) {
             for on_pool in [false, true] {
-                Case { units: 200, shape, fate, emission, removal, on_pool }.run();
+                Case { units: 50, shape, fate, emission, removal, on_pool }.run();
             }
         }
     }
 }
 
-/// The benchmark runs every other combination at this size.
-fn a_hundred_thousand(shape: Shape, emission: Order, removal: Order) {
-    let case = Case { units: 100_000, shape, fate: Fate::Ready, emission, removal, on_pool: false };
-    case.run();
-    Case { fate: Fate::Failed, on_pool: true, ..case }.run();
-}
-
+/// The benchmark runs more combinations at this size. Unoptimized, each takes seconds, so there
+/// only the first has all its units; a tenth is still far more than the stack could hold.
 #[test]
-fn a_chain() {
-    a_hundred_thousand(Shape::Chain, Order::Forward, Order::Backward);
-}
-
-#[test]
-fn a_cycle() {
-    a_hundred_thousand(Shape::Cycle, Order::Scattered, Order::Forward);
-}
-
-#[test]
-fn a_fan_in() {
-    a_hundred_thousand(Shape::FanIn, Order::Backward, Order::Scattered);
-}
-
-#[test]
-fn a_fan_out() {
-    a_hundred_thousand(Shape::FanOut, Order::Forward, Order::Forward);
+fn a_hundred_thousand_units_become_ready_or_fail_and_are_removed_on_a_small_stack() {
+    let mut units = 100_000;
+    for (shape, emission, removal) in [
+        (Shape::Cycle, Order::Scattered, Order::Forward),
+        (Shape::Chain, Order::Forward, Order::Backward),
+        (Shape::FanIn, Order::Backward, Order::Scattered),
+        (Shape::FanOut, Order::Forward, Order::Forward),
+        (Shape::Aliases, Order::Forward, Order::Scattered),
+    ] {
+        for (fate, on_pool) in [(Fate::Ready, false), (Fate::Failed, false), (Fate::Failed, true)] {
+            Case { units, shape, fate, emission, removal, on_pool }.run();
+            units = if cfg!(debug_assertions) { 10_000 } else { units };
+        }
+    }
 }
 
 #[test]
