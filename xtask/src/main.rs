@@ -1,6 +1,8 @@
 //! The project's chores, each of which first installs what it needs. Builds without LLVM.
 
+mod cross;
 mod setup;
+mod toolchain;
 mod without_llvm;
 
 use std::env;
@@ -14,6 +16,7 @@ usage: cargo xtask COMMAND
 
   demo [SQL]        answer a query with SQLite, compiled by this JIT
   test              run every test
+  cross             check the other targets, under emulation where it can run them
   bench [ROW...]    measure against LLVM's ORC; `bench --help` lists the options";
 
 fn main() -> Result<()> {
@@ -25,6 +28,7 @@ fn main() -> Result<()> {
         ["demo", rest @ ..] => run_optimised(&sh, "demo", rest),
         ["bench", rest @ ..] => run_optimised(&sh, "bench", rest),
         ["test"] => test(&sh),
+        ["cross"] => cross::check(&sh),
         [] | ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(())

@@ -47,6 +47,25 @@ pub(crate) const TEST: Needs = Needs {
     ],
 };
 
+/// For building and running programs for AArch64 Linux.
+pub(crate) const CROSS: Needs = Needs {
+    debian: &["g++-aarch64-linux-gnu", "qemu-user"],
+    programs: &["aarch64-linux-gnu-g++", "qemu-aarch64"],
+    elsewhere: [
+        "g++-aarch64-linux-gnu qemu-user",
+        "gcc-c++-aarch64-linux-gnu qemu-user",
+        "aarch64-linux-gnu-gcc qemu-user",
+        "aarch64-unknown-linux-gnu qemu",
+    ],
+};
+
+/// For fetching a Python package.
+pub(crate) const PIP: Needs = Needs {
+    debian: &["python3-pip"],
+    programs: &["pip3"],
+    elsewhere: ["python3-pip", "python3-pip", "python-pip", "python"],
+};
+
 /// Makes sure that `needs` are met, or fails with the command that would meet them.
 pub(crate) fn install(sh: &Shell, needs: &[Needs]) -> Result<()> {
     let release = sh.read_file("/etc/os-release").unwrap_or_default();
@@ -100,7 +119,7 @@ fn advise(needs: &[Needs]) -> Result<()> {
     )
 }
 
-fn is_on_path(program: &str) -> bool {
+pub(crate) fn is_on_path(program: &str) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path).any(|directory| directory.join(program).is_file())
 }

@@ -1,0 +1,17 @@
+//! The checks of targets other than the machine's own.
+
+use anyhow::Result;
+use xshell::Shell;
+
+use crate::toolchain::{AARCH64_LINUX, Toolchain};
+
+pub(crate) fn check(sh: &Shell) -> Result<()> {
+    let toolchain = Toolchain::install(sh)?;
+    aarch64_linux(sh, &toolchain)?;
+    Ok(())
+}
+
+fn aarch64_linux(sh: &Shell, toolchain: &Toolchain) -> Result<()> {
+    toolchain.cargo(sh).args(["test", "--target", AARCH64_LINUX, "--package", "orc-core"]).run()?;
+    Ok(())
+}

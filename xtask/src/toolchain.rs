@@ -1,0 +1,123 @@
+//! What it takes to build for other targets, and to run AArch64 Linux programs under emulation.
+//!
+//! The C compilers are Debian's. Rust with its foreign standard libraries, and a recent emulator,
+//! come from conda-forge into the user's cache directory.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::setup;
+
+pub(crate) const AARCH64_LINUX: &str = "aarch64-unknown-linux-gnu";
+
+/// Where Debian's cross compilers keep the C and C++ libraries.
+const SYSTEM_ROOT: &str = "/usr/aarch64-linux-gnu";
+
+/// This is the oldest Rust that we support, so the foreign checks test that claim too.
+const PACKAGES: [&str; 6] = [
+    "rust=1.94.0",
+    "rust-std-x86_64-unknown-linux-gnu=1.94.0",
+    "rust-std-aarch64-unknown-linux-gnu=1.94.0",
+    "rust-std-x86_64-apple-darwin=1.94.0",
+    "rust-std-aarch64-apple-darwin=1.94.0",
+    "qemu-execve-aarch64=10.2.2",
+];
+
+/// Installs micromamba in the directory that is its argument.
+const FETCH_MICROMAMBA: &str = "\
+import asyncio, os, sys, rattler
+async def main():
+    system = rattler.VirtualPackage.detect()
+    records = await rattler.solve(['conda-forge'], ['micromamba'], virtual_packages=system)
+    await rattler.install(records, sys.argv[1], show_progress=False)
+asyncio.run(main())
+# The interpreter's own exit can crash while the library's threads still run.
+os._exit(0)";
+
+/// The installed tools.
+pub(crate) struct Toolchain {
+    cache: PathBuf,
+    target_directory: PathBuf,
+}
+
+impl Toolchain {
+    /// Installs whatever is missing.
+    pub(crate) fn install(sh: &Shell) -> Result<Self> {
+        setup::install(sh, &[setup::CROSS])?;
+        let home = || sh.var_os("HOME").map(|home| Path::new(&home).join(".cache"));
+        let cache = sh.var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home);
+        let cache = sh.create_dir(cache.context("HOME is not set")?.join("orc-jit"))?;
+        let toolchain = Self { cache, target_directory: crate::side_target(sh, "cross") };
+        toolchain.once(sh, "tools", &PACKAGES.join(" "), |prefix| {
+            let micromamba = toolchain.micromamba(sh)?;
+            cmd!(sh, "{micromamba} create --yes --quiet --prefix {prefix} --channel conda-forge")
+                .arg("--no-deps")
+                .args(PACKAGES)
+                .run()?;
+            Ok(())
+        })?;
+        Ok(toolchain)
+    }
+
+    /// `cargo`, which can build for AArch64 Linux and run the result, and check for both Apple
+    /// targets. It has a target directory of its own.
+    pub(crate) fn cargo<'a>(&self, sh: &'a Shell) -> Cmd<'a> {
+        let programs = self.cache.join("tools/bin");
+        let mut path = programs.clone().into_os_string();
+        path.push(":");
+        path.push(sh.var_os("PATH").unwrap_or_default());
+        sh.cmd(programs.join("cargo"))
+            .env("PATH", path)
+            .env("CARGO_TARGET_DIR", &self.target_directory)
+            .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc")
+            .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", self.emulator().join(" "))
+    }
+
+    /// The words that go before an AArch64 program to run it. The program can start others of
+    /// either architecture.
+    pub(crate) fn emulator(&self) -> Vec<String> {
+        let qemu = self.cache.join("tools/bin/qemu-aarch64").display().to_string();
+        let settings = [format!("QEMU_EXECVE={qemu}"), format!("QEMU_LD_PREFIX={SYSTEM_ROOT}")];
+        ["env".into()].into_iter().chain(settings).chain([qemu]).collect()
+    }
+
+    /// Debian does not package it, so if the user lacks it, conda's Python library fetches it.
+    fn micromamba(&self, sh: &Shell) -> Result<PathBuf> {
+        if setup::is_on_path("micromamba") {
+            return Ok("micromamba".into());
+        }
+        let prefix = self.once(sh, "micromamba", "micromamba", |prefix| {
+            setup::install(sh, &[setup::PIP])?;
+            let library = sh.create_temp_dir()?;
+            let library = library.path();
+            cmd!(sh, "python3 -m pip install --quiet --target {library} py-rattler==0.28.0")
+                .run()?;
+            let fetch = cmd!(sh, "python3 -c {FETCH_MICROMAMBA} {prefix}");
+            Ok(fetch.env("PYTHONPATH", library).quiet().run()?)
+        })?;
+        Ok(prefix.join("bin/micromamba"))
+    }
+
+    /// A directory of the cache, which `fill` makes unless it has done so for these `contents`.
+    fn once(
+        &self,
+        sh: &Shell,
+        name: &str,
+        contents: &str,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let directory = self.cache.join(name);
+        let lock = File::create(directory.with_extension("lock"))?;
+        lock.lock()?;
+        let stamp = directory.join("complete");
+        if sh.read_file(&stamp).ok().as_deref() != Some(contents) {
+            sh.remove_path(&directory)?;
+            fill(&directory)?;
+            sh.write_file(stamp, contents)?;
+        }
+        Ok(directory)
+    }
+}
