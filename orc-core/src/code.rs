@@ -117,4 +117,8 @@ impl WeakCode {
     pub fn upgrade(&self) -> Option<Code> {
         self.0.upgrade().map(Code)
     }
+
+    pub(crate) fn is(&self, code: &Code) -> bool {
+        self.0.as_ptr().addr() == code.id()
+    }
 }

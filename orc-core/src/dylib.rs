@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 use smallvec::SmallVec;
 
 use crate::address_cache::AddressCache;
+use crate::annex::Estate;
 use crate::dispatch::scheduler::Caller;
 use crate::session::Shared;
 use crate::state::{DylibKey, Order, TrackerKey};
@@ -29,11 +30,19 @@ pub(crate) struct Face {
     pub(crate) name: Name,
     pub(crate) addresses: AddressCache,
     pub(crate) has_initializers: AtomicBool,
+    /// Present if it is part of an [`Annex`](crate::Annex).
+    pub(crate) estate: Option<Arc<Estate>>,
 }
 
 impl Face {
-    pub(crate) fn new(key: DylibKey, name: Name) -> Self {
-        Self { key, name, addresses: AddressCache::default(), has_initializers: false.into() }
+    pub(crate) fn new(key: DylibKey, name: Name, estate: Option<Arc<Estate>>) -> Self {
+        Self {
+            key,
+            name,
+            addresses: AddressCache::default(),
+            has_initializers: false.into(),
+            estate,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::{Absolute, Address, Extent, Memory, Name, ThreadLocal, WeakCode};
+use crate::{Absolute, Address, Extent, FirstCall, Memory, Name, Stubs, ThreadLocal, WeakCode};
 
 /// An instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -81,6 +81,21 @@ pub trait Executor: Memory {
     /// The variable's distance from the thread pointer, which is the same in every thread. The
     /// first request for a block moves it into the static reserve, if it can still be moved.
     fn thread_pointer_offset(&self, variable: ThreadLocal) -> Result<i64, ExecutorError>;
+
+    /// Makes `count` stubs, within reach of the code, whose first calls go to `first_call`.
+    ///
+    /// An executor need not have stubs. Without them, nothing can be lazy or redirected.
+    fn create_stubs(
+        &self,
+        count: usize,
+        first_call: FirstCall,
+    ) -> Result<Box<dyn Stubs>, ExecutorError> {
+        let _ = (count, first_call);
+        Err(ExecutorError::System {
+            action: "make stubs",
+            cause: io::ErrorKind::Unsupported.into(),
+        })
+    }
 
     /// Calls a constructor with the process's `argc`, `argv` and `envp`.
     ///

@@ -78,6 +78,10 @@ impl Lookup {
         Self { start_order: order, ..self }
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &Name> {
+        self.wanted.iter().map(|wanted| &wanted.name)
+    }
+
     /// Checks what can be checked before the session is locked.
     fn prepare(mut self, dylib: &Dylib) -> Result<Prepared> {
         if !self.members_of.is_empty() && frame::is_inside(&dylib.session) {
@@ -168,6 +172,7 @@ pub struct PendingLookup {
     names: usize,
     /// Absent unless the symbols are to be ready.
     start_order: Option<StartOrder>,
+    in_annex: bool,
 }
 
 enum Phase {
@@ -194,7 +199,7 @@ impl PendingLookup {
             })
         });
         let phase = phase.unwrap_or_else(|error| Phase::Found(Err(error)));
-        Self { session, phase, names, start_order }
+        Self { session, phase, names, start_order, in_annex: dylib.face.estate.is_some() }
     }
 
     /// Blocks until the lookup ends.
@@ -229,7 +234,8 @@ impl PendingLookup {
             // Members first, as a program's constructors come before whatever is asked of it.
             let (named, members) = found.split_at(self.names);
             let roots = members.iter().chain(named).flatten().filter_map(Symbol::code);
-            started = std::task::ready!(self.session.poll_start(roots, order, waker));
+            started =
+                std::task::ready!(self.session.poll_start(roots, order, self.in_annex, waker));
         }
         match replace(&mut self.phase, Phase::Returned) {
             Phase::Found(outcome) => {

@@ -140,6 +140,11 @@ impl<Stage: Send + 'static> Responsibility<Stage> {
         self.token.with_state(State::check_node)
     }
 
+    /// When the unit was defined.
+    pub(crate) fn sequence(&self) -> Result<u64> {
+        self.token.with_state(State::sequence_of)
+    }
+
     /// Calls `record` with the tracker that the symbols belong to, for a
     /// [`ResourceManager`](crate::ResourceManager) to file something under it.
     ///

@@ -13,7 +13,8 @@ use crate::{Dispatcher, Dylib, Error, InPlace, Name, ResourceManager, TrackerId,
 /// A set of dylibs whose symbols can refer to each other, and the threads that work for them.
 ///
 /// Dropping it removes every dylib: pending lookups fail, work that has not begun never will, and
-/// work that is running on a dispatcher is waited for. Code lives on while a [`Symbol`] needs it.
+/// work that is running on a dispatcher is waited for. Code lives on while a [`Symbol`] needs it,
+/// and so does its [`Annex`](crate::Annex), in which work goes on.
 ///
 /// [`Symbol`]: crate::Symbol
 pub struct Session {
@@ -43,7 +44,7 @@ impl Session {
     /// Adds an empty dylib that searches only itself. Its name is for messages alone.
     pub fn create_dylib(&self, name: impl Into<Name>) -> Dylib {
         let name = name.into();
-        let face = self.shared.with_state(|state| state.create_dylib(name));
+        let face = self.shared.with_state(|state| state.create_dylib(name, None));
         Dylib { session: Arc::clone(&self.shared), face }
     }
 
@@ -67,7 +68,8 @@ impl Default for Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.shared.with_state(|state| {
-            let dylibs: Vec<_> = state.dylibs.keys().collect();
+            let dylibs: Vec<_> =
+                state.dylibs.keys().filter(|&key| state.estate(key).is_none()).collect();
             dylibs.into_iter().for_each(|dylib| state.remove_dylib(dylib));
             let managers = take(&mut state.managers);
             state.drop_later(managers);

@@ -56,6 +56,8 @@ struct Progress {
     steps: Vec<Step>,
     /// With the [`fork::generation`] of the claim.
     claimant: Option<(ThreadId, u64)>,
+    /// Whether the claimant's lookup is in an annex.
+    for_annex: bool,
     failure: Option<Error>,
 }
 
@@ -68,7 +70,8 @@ impl Progress {
 
 impl Startup {
     pub(crate) fn new(steps: Vec<Step>) -> Self {
-        let progress = Lock::new(Progress { steps, claimant: None, failure: None });
+        let progress =
+            Lock::new(Progress { steps, claimant: None, for_annex: false, failure: None });
         Self { started: false.into(), progress }
     }
 }
@@ -154,6 +157,7 @@ impl Shared {
         self: &Arc<Self>,
         roots: impl Iterator<Item = &'a Code>,
         order: StartOrder,
+        in_annex: bool,
         waker: Option<&Waker>,
     ) -> Poll<Result<()>> {
         let mut parts = unstarted(roots);
@@ -161,7 +165,7 @@ impl Shared {
             return Poll::Ready(Ok(()));
         }
         let me = thread::current().id();
-        std::task::ready!(self.claim(&mut parts, me, waker))?;
+        std::task::ready!(self.claim(&mut parts, me, in_annex, waker))?;
         let result = frame::enter(self, Role::Starter, || run_steps(&parts, order));
 
         let mut starters = self.starters.lock();
@@ -183,11 +187,19 @@ impl Shared {
         &self,
         parts: &mut Vec<Part<'_>>,
         me: ThreadId,
+        in_annex: bool,
         waker: Option<&Waker>,
     ) -> Poll<Result<()>> {
         let in_task = frame::with_task(self, |_| ()).is_some();
         let waker = waker.cloned();
         let mut starters = self.starters.lock();
+        if in_annex {
+            // This is a first call, perhaps from an initializer or a thread that one waits for.
+            parts.retain(|part| {
+                let progress = part.startup.progress.lock();
+                progress.claimant.is_none() || progress.for_annex
+            });
+        }
         for part in parts.iter() {
             let (failure, claimant) = {
                 let progress = part.startup.progress.lock();
@@ -213,6 +225,7 @@ impl Shared {
             part.claimed_here = progress.claimant().is_none();
             if part.claimed_here {
                 progress.claimant = Some((me, fork::generation()));
+                progress.for_annex = in_annex;
             }
             progress.claimant() == Some(me)
         });

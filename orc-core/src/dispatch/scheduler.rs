@@ -291,7 +291,8 @@ impl Shared {
         self.with_board(|_| ());
     }
 
-    /// Drops the jobs that nobody has begun, and waits for those that others are running.
+    /// Drops the jobs that nobody has begun, and waits for those that others are running. Those of
+    /// an annex, which is all that is left, are still needed and are run.
     pub(crate) fn come_to_rest(self: &Arc<Self>) {
         let may_wait = !frame::is_inside(self);
         // A job that is running may post more, and so may giving one up.
@@ -303,7 +304,12 @@ impl Shared {
                 (board.take_all(), is_busy)
             });
             if !jobs.is_empty() {
+                let is_needed = |job: &Job| self.with_state(|state| state.has_home(job.actor));
+                let (needed, jobs): (Vec<_>, Vec<_>) = jobs.into_iter().partition(is_needed);
                 self.give_up(jobs, |origin| Error::Abandoned { origin });
+                self.in_frame(Role::Worker, || {
+                    needed.into_iter().for_each(|it| self.queue_here(it))
+                });
             } else if is_busy {
                 self.block(&parker);
             } else {

@@ -114,7 +114,8 @@ impl State {
         tracker: TrackerKey,
         origin: Name,
     ) -> NodeKey {
-        let sequence = self.next_sequence();
+        let inherited = self.estate(dylib).map(|estate| estate.sequence);
+        let sequence = inherited.unwrap_or_else(|| self.next_sequence());
         self.nodes.insert(Node {
             dylib,
             tracker,

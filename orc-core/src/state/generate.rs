@@ -11,7 +11,7 @@ use crate::{Cost, Error, Generator, GeneratorId, Name, Result, Urgency};
 
 /// A generator at work on some names.
 pub(super) struct InFlight {
-    dylib: DylibKey,
+    pub(super) dylib: DylibKey,
     generator: GeneratorId,
     sequence: u64,
     pub(super) origin: Name,
@@ -198,11 +198,15 @@ impl State {
         for &(key, _) in &flight.waiting {
             self.queries.get_mut(key).into_iter().for_each(|query| query.generation = None);
         }
+        let is_removed = !self.dylibs.contains_key(flight.dylib);
         for (key, stake) in flight.waiting {
+            // An annex outlives the dylibs that it searches, and has others to turn to.
+            let first = self.queries.get(key).and_then(|query| query.order.first());
+            let moves_on = is_removed && first.is_some_and(|it| self.estate(it.0).is_some());
             let Some(query) = self.queries.get_mut(key).filter(|q| !q.has_ended()) else {
                 continue;
             };
-            match (failure, stake) {
+            match (failure.filter(|_| !moves_on), stake) {
                 (Some(error), Stake::Whole) => self.finish_query(key, Err(error.clone())),
                 (Some(_), Stake::Part) => {
                     query.wanted.iter_mut().for_each(|wanted| wanted.asked = None);

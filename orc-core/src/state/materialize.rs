@@ -33,6 +33,10 @@ impl State {
         self.live_node(key).map(drop)
     }
 
+    pub(crate) fn sequence_of(&mut self, key: NodeKey) -> Result<u64> {
+        Ok(self.live_node(key)?.sequence)
+    }
+
     pub(crate) fn tracker_of(&mut self, key: NodeKey) -> Result<TrackerKey> {
         let &mut Node { dylib, tracker, .. } = self.live_node(key)?;
         // A node that has given away all its symbols is not told what happens to its tracker.

@@ -22,6 +22,7 @@ pub(crate) use query::{Outcome, Query, Wanted};
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
 
+use crate::annex::Estate;
 use crate::code::{Resources, drop_newest_first};
 use crate::dispatch::scheduler::Jobs;
 use crate::dylib::Face;
@@ -214,10 +215,10 @@ impl DylibState {
 }
 
 impl State {
-    pub(crate) fn create_dylib(&mut self, name: Name) -> Arc<Face> {
+    pub(crate) fn create_dylib(&mut self, name: Name, estate: Option<Arc<Estate>>) -> Arc<Face> {
         let tracker = self.trackers.insert(TrackerState::default());
         let key = self.dylibs.insert_with_key(|key| DylibState {
-            face: Arc::new(Face::new(key, name)),
+            face: Arc::new(Face::new(key, name, estate)),
             symbols: Map::default(),
             order: Arc::new([(key, Scope::All)]),
             generators: Vec::new(),
@@ -233,6 +234,20 @@ impl State {
     pub(crate) fn dylib(&mut self, face: &Face) -> Result<&mut DylibState> {
         let removed = || Error::DylibRemoved { dylib: face.name.clone() };
         self.dylibs.get_mut(face.key).ok_or_else(removed)
+    }
+
+    /// What the dylib knows of its owner, if it is part of an annex.
+    pub(crate) fn estate(&self, dylib: DylibKey) -> Option<&Estate> {
+        self.dylibs.get(dylib)?.face.estate.as_deref()
+    }
+
+    /// Whether `actor` works for a dylib that still exists.
+    pub(crate) fn has_home(&self, actor: Actor) -> bool {
+        let dylib = match actor {
+            Actor::Node(node) => self.nodes.get(node).map(|node| node.dylib),
+            Actor::Generation(key) => self.generations.get(key).map(|flight| flight.dylib),
+        };
+        dylib.is_some_and(|dylib| self.dylibs.contains_key(dylib))
     }
 
     fn next_sequence(&mut self) -> u64 {

@@ -17,7 +17,7 @@ pub(crate) type Outcome = Result<Vec<Option<Symbol>>>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Wanted {
-    pub(super) name: Name,
+    pub(crate) name: Name,
     pub(super) need: Need,
     /// The dylib that has the definition, once found.
     pub(super) home: Option<DylibKey>,

@@ -146,12 +146,27 @@ impl State {
         }
     }
 
+    /// In an annex, the owner holds a node's resources, and the node does not hold the owner.
+    fn settle_estate(&mut self, node: &mut Node) {
+        let estate = self.dylibs.get(node.dylib).and_then(|dylib| dylib.face.estate.as_ref());
+        let (Some(estate), Stage::Emitted(emission)) = (estate, &mut node.stage) else { return };
+        estate.inherit(&mut emission.resources);
+        for code in take(&mut node.links.ready) {
+            if estate.is_owned_by(&code) {
+                self.released.push(code);
+            } else {
+                node.links.ready.push(code);
+            }
+        }
+    }
+
     fn make_ready(&mut self, root: NodeKey, unblocked: &mut Nodes) {
         let mut keys = take(&mut self.nodes[root].links.members);
         keys.push(root);
         let mut members: SmallVec<[(NodeKey, Node); 1]> =
             keys.into_iter().filter_map(|key| Some((key, self.nodes.remove(key)?))).collect();
         members.sort_by_key(|(_, node)| node.sequence);
+        members.iter_mut().for_each(|(_, node)| self.settle_estate(node));
         let code = assemble(members.iter_mut().map(|(_, node)| node));
 
         for (key, node) in &members {
@@ -165,11 +180,14 @@ impl State {
                     unblocked.push(blocked);
                 }
             }
+            // An annex must not keep its owner alive.
+            let estate = self.estate(node.dylib);
+            let code = code.as_ref().filter(|code| !estate.is_some_and(|it| it.is_owned_by(code)));
             for name in &node.names {
                 let Some(entry) = self.dylibs[node.dylib].entry_of(name, *key) else { continue };
                 let value = entry.pending_in(*key).and_then(|pending| pending.value);
                 let status =
-                    replace(&mut entry.status, Status::Ready { value, code: code.clone() });
+                    replace(&mut entry.status, Status::Ready { value, code: code.cloned() });
                 entry.requested = true;
                 if let Status::Pending(pending) = status
                     && !pending.waiters.is_empty()

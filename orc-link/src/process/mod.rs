@@ -10,10 +10,13 @@ mod call;
 mod exit;
 mod loader;
 mod memory;
+mod stubs;
 mod symbols;
 mod synthetic;
 mod tls;
 mod unwind;
+#[cfg(target_arch = "x86_64")]
+mod xsave;
 
 use std::ffi::{CString, c_int};
 use std::path::Path;
@@ -21,8 +24,9 @@ use std::sync::Arc;
 
 use orc_core::fork::Lock;
 use orc_core::{
-    Address, Allocation, Architecture, Executor, ExecutorError, ExitScope, Extent, Library, Memory,
-    MemoryRequest, Registration, ThreadLocal, ThreadLocalBlock, UnwindTable,
+    Address, Allocation, Architecture, Executor, ExecutorError, ExitScope, Extent, FirstCall,
+    Library, Memory, MemoryRequest, Registration, Stubs, ThreadLocal, ThreadLocalBlock,
+    UnwindTable,
 };
 
 use self::arguments::Arguments;
@@ -107,6 +111,14 @@ impl Executor for InProcess {
 
     fn thread_pointer_offset(&self, variable: ThreadLocal) -> Result<i64, ExecutorError> {
         tls::thread_pointer_offset(variable)
+    }
+
+    fn create_stubs(
+        &self,
+        count: usize,
+        first_call: FirstCall,
+    ) -> Result<Box<dyn Stubs>, ExecutorError> {
+        stubs::create(self, count, first_call)
     }
 
     unsafe fn run_constructor(&self, function: Address) -> Result<(), ExecutorError> {

@@ -1,40 +1,15 @@
 //! The entry points that x86-64 code calls, and what else depends on the architecture.
 
-use std::arch::x86_64::{__cpuid_count, _xgetbv};
 use std::arch::{asm, naked_asm};
 use std::mem::offset_of;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::first_access;
 use super::threads::{SLOT_OFFSET, Slot};
+pub(super) use crate::process::xsave::prepare;
+use crate::process::xsave::{LEGACY_AREA, SAVED_BYTES, SAVED_SETS};
 
 /// `R_X86_64_TPOFF64`: the relocation that asks the loader for a distance from the thread pointer.
 pub(super) const THREAD_POINTER_RELOCATION: u64 = 18;
-
-/// The size of the `fxsave` area, which the `xsave` header follows.
-const LEGACY_AREA: u32 = 512;
-const XSAVE_HEADER: u32 = 64;
-
-/// The register sets that [`resolve_dynamic`] saves with `xsave`, or none if it must use `fxsave`.
-static SAVED_SETS: AtomicU32 = AtomicU32::new(0);
-static SAVED_BYTES: AtomicU32 = AtomicU32::new(LEGACY_AREA + XSAVE_HEADER);
-
-/// Finds which registers this processor has. Comes before any call of the entry points.
-pub(super) fn prepare() {
-    // x87, SSE, AVX, the three of AVX-512, and APX. AMX would take 8 KiB of stack, and neither we
-    // nor an allocator touch it.
-    const CLOBBERED: u32 = 0b1110_0111 | 1 << 19;
-    if is_x86_feature_detected!("xsave") {
-        // SAFETY: the feature is reported only if the system has enabled the instruction.
-        let sets = unsafe { _xgetbv(0) } as u32 & CLOBBERED;
-        let extended = (2..u32::BITS).filter(|set| sets >> set & 1 != 0);
-        for place in extended.map(|set| __cpuid_count(0xd, set)) {
-            SAVED_BYTES.fetch_max(place.ebx + place.eax, Relaxed);
-        }
-        SAVED_SETS.store(sets, Relaxed);
-    }
-}
 
 /// The address that fixed offsets count from.
 pub(super) fn thread_pointer() -> usize {

@@ -1,0 +1,114 @@
+//! Units that are materialized when one of their functions is first called.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use crate::{
+    Address, Annex, Cost, Declaration, Dylib, Error, Executor, FailureHandler, Flags, Interface,
+    Lookup, Name, Resource, Responsibility, Result, Stubs, Unit, Value,
+};
+
+/// A unit that stands in for another, whose functions it re-exports through stubs. The other is
+/// materialized when a stub is first called, or one of its variables is needed.
+///
+/// Define it with the other unit's interface. If that joins a [`Set`](crate::Set), the unit matters
+/// without being called, and so gets no stubs.
+///
+/// Around an [`Alias`](crate::Alias), it is a lazy re-export of a function that is defined
+/// elsewhere, and is not looked for until the first call.
+pub struct LazyUnit {
+    executor: Arc<dyn Executor>,
+    unit: Box<dyn Unit>,
+    imports: Lookup,
+    on_failure: FailureHandler,
+}
+
+impl LazyUnit {
+    /// Puts off `unit`, whose code will run in `executor`.
+    ///
+    /// `imports` is what the unit will look up. They are bound when the stubs are made, so that a
+    /// first call finds them whatever has been removed since: see [`Annex`].
+    pub fn new(executor: Arc<dyn Executor>, unit: impl Unit, imports: Lookup) -> Self {
+        Self { executor, unit: Box::new(unit), imports, on_failure: FailureHandler::default() }
+    }
+
+    /// Says what becomes of a first call if the unit fails.
+    #[must_use]
+    pub fn on_failure(self, on_failure: FailureHandler) -> Self {
+        Self { on_failure, ..self }
+    }
+
+    /// Moves the unit to an annex, and leaves `owner` with the functions, in the stubs' order.
+    fn put_off(self, owner: &mut Responsibility) -> Result<(Annex, Box<dyn Stubs>)> {
+        let Self { executor, unit, on_failure, .. } = self;
+        let annex = Annex::new(owner, executor.process())?;
+        let mut interface = Interface::new(owner.origin());
+        owner.symbols().iter().for_each(|symbol| interface.declare(symbol.clone()));
+        annex.dylib().define_tracked(None, interface, unit)?;
+
+        let names = |callable| {
+            let symbols = owner.symbols().iter().filter(|symbol| is_function(symbol) == callable);
+            symbols.map(|symbol| symbol.name.clone()).collect::<Vec<_>>()
+        };
+        let (functions, variables) = (names(true), names(false));
+        annex.reexport(owner, variables)?;
+
+        let (count, bodies, runner) = (functions.len(), annex.dylib().clone(), executor.clone());
+        let first_call =
+            move |index: usize| on_failure.land(body(&bodies, &functions[index], &*runner));
+        let stubs = executor.create_stubs(count, Arc::new(first_call));
+        Ok((annex, stubs.map_err(|cause| Error::failed(owner.origin(), cause))?))
+    }
+}
+
+fn is_function(symbol: &Declaration) -> bool {
+    symbol.flags.contains(Flags::CALLABLE)
+}
+
+fn body(bodies: &Dylib, name: &Name, executor: &dyn Executor) -> Result<Address> {
+    match bodies.lookup(name)?.value() {
+        Some(Value::Address(address)) => Ok(address),
+        Some(Value::Indirect(resolver)) => {
+            // SAFETY: the resolver is ready, and whoever defined the unit has vouched for it.
+            unsafe { executor.run_resolver(resolver) }.map_err(|cause| Error::failed(name, cause))
+        }
+        _ => Err(Error::NoAddress { name: name.clone() }),
+    }
+}
+
+impl Resource for Box<dyn Stubs> {}
+
+impl Unit for LazyUnit {
+    // Errors that are dropped mean that the symbols have failed, and their lookups have been told.
+    fn materialize(mut self: Box<Self>, mut owner: Responsibility) {
+        let is_member = |symbol: &Declaration| symbol.flags.contains(Flags::SIDE_EFFECTS_ONLY);
+        if owner.symbols().iter().any(is_member) || !owner.symbols().iter().any(is_function) {
+            return drop(owner.replace(self.unit));
+        }
+        let imports = take(&mut self.imports);
+        let (annex, stubs) = match self.put_off(&mut owner) {
+            Ok(parts) => parts,
+            Err(error) => return owner.fail(error),
+        };
+        let mut addresses = (0..).map(|index| stubs.address(index).into());
+        let Ok(mut owner) = owner.resolve(|_| addresses.next()) else { return };
+        owner.keep(stubs);
+        annex.bind(owner, imports, |owner| drop(owner.emit()));
+    }
+
+    fn discard(&mut self, name: &Name) {
+        // The unit's own references to it will bind to the winner.
+        self.imports = take(&mut self.imports).weak(name);
+        self.unit.discard(name);
+    }
+
+    fn cost(&self) -> Cost {
+        Cost::Light
+    }
+}
+
+impl std::fmt::Debug for LazyUnit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("LazyUnit").field("imports", &self.imports).finish_non_exhaustive()
+    }
+}

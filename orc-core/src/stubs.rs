@@ -1,0 +1,82 @@
+//! Functions whose code is chosen later, and can be changed.
+
+use std::sync::Arc;
+
+use crate::{Address, Error, ExecutorError, Result};
+
+/// A block of stubs, from [`Executor::create_stubs`](crate::Executor::create_stubs). Dropping it
+/// frees them, so nothing may be running in one.
+///
+/// A stub is a function of any type that jumps to the address in its *slot*. At first that leads to
+/// the block's [`FirstCall`].
+pub trait Stubs: Send + Sync + 'static {
+    /// The address of a stub, which never changes. Meaningless if there is no such stub.
+    fn address(&self, index: usize) -> Address;
+
+    /// The address of its slot: an aligned pointer, which the slot of the next stub follows.
+    ///
+    /// Code that calls through the slot skips the stub, on a first call too. What the slot holds
+    /// changes, so it must be loaded for each call and not be taken for the function's address.
+    fn slot(&self, index: usize) -> Address;
+
+    /// Sends further calls to `target`. Other threads may be calling the stub meanwhile.
+    ///
+    /// # Safety
+    ///
+    /// `target` must be ready, fit the stub's callers, and stay for as long as they may run it.
+    unsafe fn redirect(&self, index: usize, target: Address) -> Result<(), ExecutorError>;
+}
+
+/// Says where to go when the stub with this index is called and has no target yet.
+///
+/// It runs on a large stack, while the caller's arguments and `errno` are kept safe. Every thread
+/// that calls before the slot is set runs it, so the work belongs in a lookup, which does it once.
+///
+/// If the code runs in this process, a panic unwinds into the stub's caller. An error ends the
+/// calling process with its message and `SIGABRT`, because the call can neither go on nor return.
+pub type FirstCall = Arc<dyn Fn(usize) -> Result<Landing> + Send + Sync>;
+
+/// Where a first call goes on, with its arguments as they were.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Landing {
+    /// Here, and so do later calls. If the stub has been redirected meanwhile, that counts instead.
+    Always(Address),
+    /// Here, but the next call is a first call again.
+    Once(Address),
+}
+
+/// Decides what becomes of a first call whose function cannot be produced.
+///
+/// By default the calling process prints the cause and aborts, much as when the system's loader
+/// cannot bind a function. Nothing else is safe for every caller: there is no result to return, and
+/// the caller may not be able to unwind.
+#[derive(Clone, Default)]
+pub struct FailureHandler(Option<Arc<Handle>>);
+
+type Handle = dyn Fn(&Error) -> Option<Address> + Send + Sync;
+
+impl FailureHandler {
+    /// Has `handle` called for each call that fails. It may exit, panic, return `None` for the
+    /// default, or return a function to be called instead, which may throw.
+    ///
+    /// # Safety
+    ///
+    /// A function that it returns must be sound to call in place of the one that failed. If that
+    /// throws, or `handle` panics, the callers must allow unwinding.
+    pub unsafe fn new(handle: impl Fn(&Error) -> Option<Address> + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(handle)))
+    }
+
+    /// What a [`FirstCall`] should return, given how its search for the `target` ended.
+    pub fn land(&self, target: Result<Address>) -> Result<Landing> {
+        target.map(Landing::Always).or_else(|error| {
+            self.0.as_ref().and_then(|handle| handle(&error)).map(Landing::Once).ok_or(error)
+        })
+    }
+}
+
+impl std::fmt::Debug for FailureHandler {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("FailureHandler").field("is_default", &self.0.is_none()).finish()
+    }
+}

@@ -1,0 +1,178 @@
+//! Stubs, and the way from their first calls into Rust and back.
+//!
+//! A block's code is a header and then one record for each stub. A record holds the stub, which
+//! jumps through its slot, and an entry, to which the slot points at first. The entry passes its
+//! index to the header, which adds the block's [`Table`] and goes on to the one routine that saves
+//! the caller's registers. All of these jump, so only that routine needs unwind information.
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
+
+use std::io::{self, Write as _};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use corosensei::stack::DefaultStack;
+use orc_core::fork::Lock;
+use orc_core::{
+    Address, Allocation, Error, ExecutorError, Extent, FirstCall, Landing, Memory, MemoryRequest,
+    Segment, Segments, Stubs, Write,
+};
+
+/// What a main thread usually has. Only the pages that are touched cost memory.
+const STACK_SIZE: usize = 8 << 20;
+
+/// The most stubs in a block, all of which can reach its header on every architecture.
+const MOST_STUBS: usize = 1 << 22;
+
+const SLOT_SIZE: u64 = size_of::<AtomicU64>() as u64;
+
+static IDLE_STACKS: Lock<Vec<DefaultStack>> = Lock::new(Vec::new());
+
+/// What a first call needs to know of its block.
+struct Table {
+    code: Address,
+    slots: Address,
+    count: usize,
+    first_call: FirstCall,
+}
+
+struct Block {
+    /// The code holds its address, which an `Arc` does not claim to be the only way to it.
+    table: Arc<Table>,
+    _memory: Box<dyn Allocation>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Misuse {
+    #[error("a block holds at most {MOST_STUBS} stubs, not {0}")]
+    TooMany(usize),
+    #[error("there is no stub {index} in a block of {count}")]
+    NoSuchStub { index: usize, count: usize },
+}
+
+impl From<Misuse> for ExecutorError {
+    fn from(misuse: Misuse) -> Self {
+        Self::Other(Box::new(misuse))
+    }
+}
+
+/// Where the record of a stub lies in its block's code.
+fn record_offset(index: usize) -> u64 {
+    (arch::HEADER_SIZE as u64).wrapping_add((index as u64).wrapping_mul(arch::RECORD_SIZE as u64))
+}
+
+pub(super) fn create(
+    memory: &impl Memory,
+    count: usize,
+    first_call: FirstCall,
+) -> Result<Box<dyn Stubs>, ExecutorError> {
+    if count > MOST_STUBS {
+        return Err(Misuse::TooMany(count).into());
+    }
+    let mut request = MemoryRequest::new(Segments::default());
+    request.segments[Segment::Code] = Extent { size: record_offset(count), align: 16 };
+    request.segments[Segment::Data] = Extent { size: count as u64 * SLOT_SIZE, align: SLOT_SIZE };
+    let mut memory = memory.allocate(&request)?;
+    let (code, slots) = (memory.address(Segment::Code), memory.address(Segment::Data));
+    let table = Arc::new(Table { code, slots, count, first_call });
+
+    let mut code = Vec::with_capacity(record_offset(count) as usize);
+    let mut slots = Vec::with_capacity(count * SLOT_SIZE as usize);
+    code.extend(arch::header(Address::from_ptr(Arc::as_ptr(&table))));
+    for index in 0..count {
+        let (address, slot) = (table.stub(index), table.slot_address(index));
+        code.extend(arch::record(index as u32, address, slot, table.code));
+        slots.extend(table.entry(index).get().to_ne_bytes());
+    }
+    memory.write(&[
+        Write { segment: Segment::Data, offset: 0, bytes: &slots },
+        Write { segment: Segment::Code, offset: 0, bytes: &code },
+    ])?;
+    Ok(Box::new(Block { table, _memory: memory }))
+}
+
+impl Table {
+    fn stub(&self, index: usize) -> Address {
+        self.code + record_offset(index)
+    }
+
+    fn entry(&self, index: usize) -> Address {
+        self.stub(index) + arch::ENTRY_OFFSET
+    }
+
+    fn slot_address(&self, index: usize) -> Address {
+        self.slots + (index as u64).wrapping_mul(SLOT_SIZE)
+    }
+
+    fn slot(&self, index: usize) -> Option<&AtomicU64> {
+        // SAFETY: the slot is aligned, writable, and lives as long as the block of this table.
+        (index < self.count).then(|| unsafe { &*self.slot_address(index).as_ptr() })
+    }
+
+    /// Finds where a first call goes on.
+    fn land(&self, index: usize) -> Address {
+        match (self.first_call)(index) {
+            Ok(Landing::Once(target)) => target,
+            Ok(Landing::Always(target)) => {
+                let (unbound, bound) = (self.entry(index).get(), target.get());
+                let bind =
+                    |slot: &AtomicU64| slot.compare_exchange(unbound, bound, AcqRel, Acquire);
+                self.slot(index).and_then(|slot| bind(slot).err()).map_or(target, Address::new)
+            }
+            Err(error) => give_up(&error),
+        }
+    }
+}
+
+impl Stubs for Block {
+    fn address(&self, index: usize) -> Address {
+        self.table.stub(index)
+    }
+
+    fn slot(&self, index: usize) -> Address {
+        self.table.slot_address(index)
+    }
+
+    unsafe fn redirect(&self, index: usize, target: Address) -> Result<(), ExecutorError> {
+        let slot = self.table.slot(index);
+        let slot = slot.ok_or(Misuse::NoSuchStub { index, count: self.table.count })?;
+        slot.store(target.get(), Release);
+        Ok(())
+    }
+}
+
+/// Ends a call that has nowhere to go, and no way to say so to its caller.
+fn give_up(error: &Error) -> ! {
+    // If standard error is closed, there is nobody to tell.
+    let _ = writeln!(io::stderr(), "cannot call a function for the first time: {error}");
+    std::process::abort()
+}
+
+/// A large stack on loan, which goes back even if a panic passes.
+struct Loan(Option<DefaultStack>);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        IDLE_STACKS.lock().extend(self.0.take());
+    }
+}
+
+/// What the architecture's routine calls once the registers are safe. Returns where to jump.
+extern "C-unwind" fn first_call(table: &Table, index: usize) -> u64 {
+    // SAFETY: the C library gives each thread a valid `errno`.
+    let errno = unsafe { libc::__errno_location().read() };
+    let idle = IDLE_STACKS.lock().pop();
+    let mut loan = Loan(idle.or_else(|| DefaultStack::new(STACK_SIZE).ok()));
+    let target = match &mut loan.0 {
+        Some(stack) => corosensei::on_stack(stack, || table.land(index)),
+        // With no address space left, the caller's own stack is the only chance.
+        None => table.land(index),
+    };
+    drop(loan);
+    // SAFETY: as above.
+    unsafe { libc::__errno_location().write(errno) };
+    target.get()
+}
