@@ -29,6 +29,8 @@ pub struct Jit {
     session: Session,
     pub(crate) main: Dylib,
     host: Dylib,
+    /// Empty. Its search order is what users' lookups see: all but the process.
+    added: Dylib,
     pub(crate) libraries: Dylib,
     pub(crate) executor: Arc<dyn Executor>,
     pub(crate) stack: Stack,
@@ -50,8 +52,9 @@ impl Jit {
         executor: Arc<dyn Executor>,
         stack: Stack,
     ) -> Result<Self> {
-        let [main, host, libraries, process] =
-            ["main", "host", "libraries", "process"].map(|name| session.create_dylib(name));
+        let [main, host, libraries, process, added] =
+            ["main", "host", "libraries", "process", "added"]
+                .map(|name| session.create_dylib(name));
         // SAFETY: it defines only addresses, which do nothing until added code refers to them.
         unsafe { process.add_generator(LibraryGenerator::new(executor.process()))? };
         let order = [
@@ -62,7 +65,8 @@ impl Jit {
         ];
         main.set_search_order(&order)?;
         libraries.set_search_order(&order)?;
-        Ok(Self { session, main, host, libraries, executor, stack })
+        added.set_search_order(&order[..3])?;
+        Ok(Self { session, main, host, added, libraries, executor, stack })
     }
 
     /// The session, for further dylibs and for [`Session::dump`].
@@ -169,9 +173,7 @@ impl Jit {
         if self.main.has_initializers() {
             lookup = lookup.with_members(Set::Initializers);
         }
-        let order =
-            [&self.main, &self.host, &self.libraries].map(|dylib| (dylib.clone(), Scope::All));
-        let found = self.main.lookup_all(lookup.within(order))?;
+        let found = self.added.lookup_all(lookup)?;
         Ok(found.into_iter().flatten().next().expect("a required symbol is found or is an error"))
     }
 

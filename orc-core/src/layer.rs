@@ -25,6 +25,11 @@ pub trait Linker: Layer<Object> {
     /// What `object` defines.
     fn interface(&self, object: &Object) -> Result<Interface>;
 
+    /// The same, with the unit to define that by. A linker can keep there what it has read.
+    fn unit(self: Arc<Self>, object: Object) -> Result<(Interface, Box<dyn Unit>)> {
+        Ok((self.interface(&object)?, Box::new(LayerUnit::new(self, object))))
+    }
+
     /// What `object` needs and does not define, weak references aside.
     ///
     /// This lets the members of a program's archives be chosen before any of it is linked, so that
@@ -66,19 +71,19 @@ impl std::fmt::Debug for Object {
 }
 
 /// The unit that hands an input to a layer when its symbols are first needed.
-pub struct LayerUnit<Input> {
-    layer: Arc<dyn Layer<Input>>,
+pub struct LayerUnit<L: ?Sized, Input> {
+    layer: Arc<L>,
     input: Input,
 }
 
-impl<Input> LayerUnit<Input> {
+impl<L: Layer<Input> + ?Sized, Input> LayerUnit<L, Input> {
     /// A unit that will give `input` to `layer`.
-    pub fn new(layer: Arc<dyn Layer<Input>>, input: Input) -> Self {
+    pub fn new(layer: Arc<L>, input: Input) -> Self {
         Self { layer, input }
     }
 }
 
-impl<Input: Send + 'static> Unit for LayerUnit<Input> {
+impl<L: Layer<Input> + ?Sized, Input: Send + 'static> Unit for LayerUnit<L, Input> {
     fn materialize(self: Box<Self>, responsibility: Responsibility) {
         self.layer.emit(responsibility, self.input);
     }

@@ -37,6 +37,11 @@ impl Lookup {
         }
     }
 
+    /// The same, with room for this many names.
+    pub fn with_capacity(names: usize) -> Self {
+        Self { wanted: Vec::with_capacity(names), ..Self::new() }
+    }
+
     /// Adds a name that must be defined. If any is not, nothing is materialized.
     pub fn required(mut self, name: impl Into<Name>) -> Self {
         self.wanted.push(Wanted::new(name.into(), true));

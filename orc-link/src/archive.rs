@@ -6,9 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 use object::read::archive::{ArchiveFile, ArchiveMember};
-use orc_core::{
-    Cost, Error, Generation, Generator, Interface, LayerUnit, Linker, Name, Object, Result, Unit,
-};
+use orc_core::{Cost, Error, Generation, Generator, Interface, Linker, Name, Object, Result, Unit};
 
 use crate::LinkError;
 
@@ -20,7 +18,7 @@ pub trait MemberLoader: Send + Sync + 'static {
 
 impl MemberLoader for Arc<dyn Linker> {
     fn load(&self, member: Object) -> Result<(Interface, Box<dyn Unit>)> {
-        Ok((self.interface(&member)?, Box::new(LayerUnit::new(Arc::clone(self) as _, member))))
+        Arc::clone(self).unit(member)
     }
 }
 

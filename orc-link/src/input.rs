@@ -1,6 +1,5 @@
 //! An object file in terms that no format owns: flat arrays that point into its bytes.
 
-use std::ffi::CStr;
 use std::ops::Range;
 
 use orc_core::{Address, Declaration, Flags, Interface, Name, Object, Set, Value};
@@ -14,7 +13,6 @@ pub(crate) struct Input {
     /// Numbered as in the file, followed by those that the linker adds. Likewise the symbols.
     pub(crate) sections: Vec<Section>,
     pub(crate) symbols: Vec<Symbol>,
-    /// Empty until they are asked for.
     pub(crate) relocations: Vec<Relocation>,
 }
 
@@ -255,6 +253,7 @@ pub(crate) struct Relocation {
 }
 
 impl Input {
+    #[inline]
     pub(crate) fn text<'a>(&'a self, text: &'a Text) -> &'a [u8] {
         match text {
             Text::InFile(offset) => string_at(self.object.bytes(), *offset),
@@ -316,7 +315,7 @@ impl Input {
 
 pub(crate) fn string_at(bytes: &[u8], offset: u32) -> &[u8] {
     let rest = bytes.get(offset as usize..).unwrap_or_default();
-    CStr::from_bytes_until_nul(rest).map_or(rest, CStr::to_bytes)
+    &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
 }
 
 pub(crate) fn indices(range: &Range<u32>) -> Range<usize> {

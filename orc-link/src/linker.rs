@@ -5,9 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use orc_core::fork::Lock;
 use orc_core::{
     Cost, Error, Executor, Interface, Layer, Linker, Memory, Name, Object, Responsibility, Result,
+    Unit,
 };
 
-use crate::format::{self, Depth, Reading};
+use crate::format::{self, Reading};
+use crate::input::Input;
 use crate::link::{self, Collections, Destructors};
 use crate::{Hook, InProcess};
 
@@ -66,9 +68,32 @@ impl ObjectLinker {
         &self.0.executor
     }
 
-    fn read_symbols(&self, object: &Object) -> Result<Reading> {
-        format::read(object.clone(), self.0.executor.architecture(), Depth::Symbols)
-            .map_err(|cause| Error::failed(object.name(), cause))
+    fn read(&self, object: Object) -> Result<Input> {
+        let name = object.name().clone();
+        let _span = tracing::debug_span!("link", object = %name).entered();
+        let Reading { input, position_dependent } =
+            format::read(object, self.0.executor.architecture())
+                .map_err(|e| Error::failed(name, e))?;
+        if position_dependent {
+            self.0.program.position_dependent.store(true, Relaxed);
+        }
+        Ok(input)
+    }
+}
+
+/// An object that has been read, and waits to be needed.
+struct ReadObject {
+    settings: Arc<Settings>,
+    input: Input,
+}
+
+impl Unit for ReadObject {
+    fn materialize(self: Box<Self>, responsibility: Responsibility) {
+        link::start(self.settings, responsibility, self.input);
+    }
+
+    fn cost(&self) -> Cost {
+        Cost::Light
     }
 }
 
@@ -80,7 +105,10 @@ impl Default for ObjectLinker {
 
 impl Layer<Object> for ObjectLinker {
     fn emit(&self, responsibility: Responsibility, object: Object) {
-        link::start(Arc::clone(&self.0), responsibility, object);
+        match self.read(object) {
+            Ok(input) => link::start(Arc::clone(&self.0), responsibility, input),
+            Err(error) => responsibility.fail(error),
+        }
     }
 
     fn cost(&self) -> Cost {
@@ -90,15 +118,16 @@ impl Layer<Object> for ObjectLinker {
 
 impl Linker for ObjectLinker {
     fn interface(&self, object: &Object) -> Result<Interface> {
-        let Reading { input, position_dependent } = self.read_symbols(object)?;
-        if position_dependent {
-            self.0.program.position_dependent.store(true, Relaxed);
-        }
-        Ok(input.interface())
+        Ok(self.read(object.clone())?.interface())
+    }
+
+    fn unit(self: Arc<Self>, object: Object) -> Result<(Interface, Box<dyn Unit>)> {
+        let input = self.read(object)?;
+        Ok((input.interface(), Box::new(ReadObject { settings: Arc::clone(&self.0), input })))
     }
 
     fn imports(&self, object: &Object) -> Result<Vec<Name>> {
-        Ok(link::required_names(self.read_symbols(object)?.input))
+        Ok(link::required_names(self.read(object.clone())?))
     }
 }
 

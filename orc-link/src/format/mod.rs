@@ -44,24 +44,16 @@ fn foreign_format(bytes: &[u8]) -> Option<&'static str> {
     }
 }
 
-/// How much of a file to read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Depth {
-    /// All but the relocations.
-    Symbols,
-    Everything,
-}
-
 pub(crate) struct Reading {
     pub(crate) input: Input,
     /// Whether the object works only in the lowest part of the address space.
     pub(crate) position_dependent: bool,
 }
 
-pub(crate) fn read(object: Object, architecture: Architecture, depth: Depth) -> Result<Reading> {
+pub(crate) fn read(object: Object, architecture: Architecture) -> Result<Reading> {
     limits::check("the size of the file", object.bytes().len() as u64, limits::FILE_SIZE)?;
     if elf::is_elf(object.bytes()) {
-        return elf::read(object, architecture, depth);
+        return elf::read(object, architecture);
     }
     Err(foreign_format(object.bytes()).map_or(LinkError::UnknownFormat, |format| {
         LinkError::Unsupported(format!("the {format} format"))

@@ -15,15 +15,23 @@ impl Link {
     ) -> orc_core::Result<()> {
         let input = &self.input;
         let definitions = (0..).zip(&input.symbols).filter(|(_, s)| s.is_global_definition());
+        // Unless something was discarded, or came from IR, they are in the same order.
+        let mut expected = responsibility.symbols().iter().peekable();
         let mut unmatched = HashMap::default();
-        unmatched.reserve(responsibility.symbols().len());
-        unmatched.extend(definitions.map(|(index, symbol)| (input.text(&symbol.name), index)));
+        for (index, symbol) in definitions {
+            let name = input.text(&symbol.name);
+            match expected.next_if(|declaration| declaration.name.as_bytes() == name) {
+                Some(_) => self.definitions.push(Some(index)),
+                None => drop(unmatched.insert(name, index)),
+            }
+        }
+        let in_order = self.definitions.len();
         let mut pair = |unmatched: &mut HashMap<_, _>, declarations: &[Declaration]| {
             let valued =
                 declarations.iter().filter(|d| !d.flags.contains(Flags::SIDE_EFFECTS_ONLY));
             self.definitions.extend(valued.map(|d| unmatched.remove(d.name.as_bytes())));
         };
-        pair(&mut unmatched, responsibility.symbols());
+        pair(&mut unmatched, &responsibility.symbols()[in_order..]);
         unmatched.retain(|_, index| input.symbols[*index as usize].is_weak());
         if unmatched.is_empty() {
             return Ok(());

@@ -37,10 +37,13 @@ impl Link {
         if self.imports.is_empty() {
             return then(self, responsibility);
         }
-        let lookup = self.imports.iter().fold(Lookup::new(), |lookup, (index, name)| {
-            let is_weak = self.input.symbols[*index as usize].is_weak();
-            if is_weak { lookup.weak(name) } else { lookup.required(name) }
-        });
+        let lookup = self.imports.iter().fold(
+            Lookup::with_capacity(self.imports.len()),
+            |lookup, (index, name)| {
+                let is_weak = self.input.symbols[*index as usize].is_weak();
+                if is_weak { lookup.weak(name) } else { lookup.required(name) }
+            },
+        );
         responsibility.lookup(lookup.until(state), move |responsibility, found| {
             let mut found = found.into_iter();
             self.imports.retain(|(index, _)| {

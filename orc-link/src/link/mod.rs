@@ -21,14 +21,13 @@ use std::sync::Arc;
 pub(crate) use collected::Collections;
 pub(crate) use imports::required_names;
 use orc_core::{
-    Address, Allocation, ExitScope, Object, Registration, Resolved, Resource, Responsibility,
-    SymbolState, ThreadLocalBlock, WeakCode,
+    Address, Allocation, ExitScope, Registration, Resolved, Resource, Responsibility, SymbolState,
+    ThreadLocalBlock, WeakCode,
 };
 use smallvec::SmallVec;
 pub(crate) use startup::Destructors;
 
 use crate::error::Result;
-use crate::format::{self, Depth};
 use crate::hooks::Stage;
 use crate::input::Input;
 use crate::linker::Settings;
@@ -85,10 +84,10 @@ macro_rules! attempt {
     };
 }
 
-/// Reads the object, and settles which of its definitions count.
-pub(crate) fn start(settings: Arc<Settings>, mut responsibility: Responsibility, object: Object) {
-    let span = tracing::debug_span!("link", object = %object.name()).entered();
-    let mut link = attempt!(responsibility, Link::read(settings, object));
+/// Settles which of the object's definitions count.
+pub(crate) fn start(settings: Arc<Settings>, mut responsibility: Responsibility, input: Input) {
+    let mut link = Link::new(settings, input);
+    let span = link.span();
     attempt!(responsibility, link.match_definitions(&mut responsibility));
     drop(span);
     link.unify_with_host(responsibility, prepare);
@@ -135,10 +134,8 @@ fn finish(mut link: Box<Link>, mut responsibility: Responsibility<Resolved>) {
 }
 
 impl Link {
-    fn read(settings: Arc<Settings>, object: Object) -> Result<Box<Self>> {
-        let input =
-            format::read(object, settings.executor.architecture(), Depth::Everything)?.input;
-        Ok(Box::new(Self {
+    fn new(settings: Arc<Settings>, input: Input) -> Box<Self> {
+        Box::new(Self {
             settings,
             input,
             stage: Stage::BeforeLayout,
@@ -153,7 +150,7 @@ impl Link {
             code: Address::NULL,
             thread_locals: None,
             loaded: Loaded::default(),
-        }))
+        })
     }
 
     fn span(&self) -> tracing::span::EnteredSpan {

@@ -9,7 +9,7 @@ use object::read::elf::{Crel, FileHeader, SectionHeader, SectionTable};
 use object::{LittleEndian as LE, elf};
 use orc_core::{Architecture, Object};
 
-use super::{Depth, Reading};
+use super::Reading;
 use crate::LinkError;
 use crate::arch::{self, Arch};
 use crate::error::Result;
@@ -97,7 +97,7 @@ pub(super) fn is_shared_library(bytes: &[u8]) -> bool {
     Header::parse(bytes).is_ok_and(|header| header.e_type(LE) == elf::ET_DYN)
 }
 
-pub(super) fn read(object: Object, architecture: Architecture, depth: Depth) -> Result<Reading> {
+pub(super) fn read(object: Object, architecture: Architecture) -> Result<Reading> {
     let bytes = object.bytes().clone();
     let machine = machine_of(&bytes, architecture)?;
     let header = Header::parse(&*bytes)?;
@@ -112,7 +112,7 @@ pub(super) fn read(object: Object, architecture: Architecture, depth: Depth) -> 
     let (symbols, relocations) = (Vec::new(), Vec::new());
     let mut input = Input { object, arch: machine.arch, sections, symbols, relocations };
     let symbol_count = file.read_symbols(&mut input)?;
-    let position_dependent = file.read_relocations(&mut input, symbol_count, depth)?;
+    let position_dependent = file.read_relocations(&mut input, symbol_count)?;
     Ok(Reading { input, position_dependent })
 }
 
@@ -166,10 +166,13 @@ impl File<'_> {
         Ok(Strings { start: section.sh_offset(LE) as u32, size: bytes.len() as u32 })
     }
 
-    /// Reads the relocations of loaded sections, or only looks through them, and says whether any
-    /// is position dependent.
-    fn read_relocations(&self, input: &mut Input, symbols: usize, depth: Depth) -> Result<bool> {
+    /// Reads the relocations of loaded sections, and says whether any is position dependent.
+    fn read_relocations(&self, input: &mut Input, symbols: usize) -> Result<bool> {
         let mut position_dependent = false;
+        let is_loaded = |index: usize| input.sections.get(index).is_some_and(|s| s.is_loaded());
+        let tables = self.table.iter().filter(|header| header.sh_type(LE) == elf::SHT_RELA);
+        let bytes = tables.filter(|h| is_loaded(h.info_link(LE).0)).map(|h| h.sh_size(LE) as usize);
+        input.relocations.reserve_exact(bytes.sum::<usize>() / size_of::<elf::Rela64<LE>>());
         for header in self.table.iter() {
             let kind = header.sh_type(LE);
             if !matches!(kind, elf::SHT_RELA | elf::SHT_CREL | elf::SHT_REL) {
@@ -188,13 +191,13 @@ impl File<'_> {
                 return Err(LinkError::malformed("a section has two tables of relocations"));
             }
             let start = input.relocations.len() as u32;
-            let mut sink = Sink { machine: self.machine, input, index, symbols, depth };
+            let mut sink = Sink { machine: self.machine, input, index, symbols };
             if let Some((table, _)) = header.rela(LE, self.bytes)? {
                 let entries = table.iter().map(|rela| Ok(Crel::from_rela(rela, LE, false)));
-                position_dependent |= sink.take(entries, table.len())?;
+                position_dependent |= sink.take(entries)?;
             } else if let Some((table, _)) = header.crel(LE, self.bytes)?.filter(|t| t.0.is_rela())
             {
-                position_dependent |= sink.take(table, 0)?;
+                position_dependent |= sink.take(table)?;
             } else {
                 return Err(LinkError::Unsupported(
                     "a table of relocations with no addends".into(),
@@ -212,17 +215,10 @@ struct Sink<'a> {
     input: &'a mut Input,
     index: usize,
     symbols: usize,
-    depth: Depth,
 }
 
 impl Sink<'_> {
-    fn take(
-        &mut self,
-        entries: impl Iterator<Item = object::Result<Crel>>,
-        expected: usize,
-    ) -> Result<bool> {
-        let keep = self.depth == Depth::Everything;
-        self.input.relocations.reserve(if keep { expected } else { 0 });
+    fn take(&mut self, entries: impl Iterator<Item = object::Result<Crel>>) -> Result<bool> {
         let mut position_dependent = false;
         for entry in entries {
             let Crel { r_offset, r_sym: symbol, r_type, r_addend: addend } = entry?;
@@ -240,11 +236,9 @@ impl Sink<'_> {
                     "a relocation refers to a symbol that is not there",
                 ));
             }
-            if keep {
-                // An offset that large is outside any section, and is reported as such.
-                let offset = u32::try_from(r_offset).unwrap_or(u32::MAX);
-                self.input.relocations.push(Relocation { row, offset, symbol, addend });
-            }
+            let offset = u32::try_from(r_offset)
+                .map_err(|_| LinkError::malformed("a relocation lies outside the section"))?;
+            self.input.relocations.push(Relocation { row, offset, symbol, addend });
         }
         Ok(position_dependent)
     }

@@ -105,6 +105,12 @@ fn is_written_only_by_relocations(name: &[u8], role: Role) -> bool {
 }
 
 fn role(name: &[u8], kind: elf::SectionType) -> Role {
+    // Nearly every section is one of `.text`, `.rodata`, `.data`, `.bss` and `.eh_frame`.
+    let is_array =
+        matches!(kind, elf::SHT_PREINIT_ARRAY | elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY);
+    if !is_array && matches!(name, [b'.', b't' | b'r' | b'b' | b'e', ..] | [b'.', b'd', b'a', ..]) {
+        return Role::None;
+    }
     let number = || {
         let digits = name.rsplit(|byte| *byte == b'.').next()?;
         str::from_utf8(digits).ok()?.parse::<u16>().ok()

@@ -24,7 +24,11 @@ impl File<'_> {
         let mut default_versions = Vec::new();
         input.symbols.reserve(table.len() + 2);
         for (index, entry) in table.enumerate() {
-            let name = names.text(entry.st_name(LE))?;
+            let mut name = names.text(entry.st_name(LE))?;
+            if !entry.is_local() {
+                // It will be defined or looked up, and interning it now reads it only once.
+                name = Text::Made(input.name(&name));
+            }
             let binding = match table.symbol_section(LE, entry, index)? {
                 Some(section) if section.0 < self.table.len() => {
                     in_section(input, section.0, entry)?
