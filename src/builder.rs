@@ -8,6 +8,7 @@ use orc_link::{Hook, InProcess, ObjectLinker};
 
 use crate::Jit;
 use crate::stack::Stack;
+use crate::tools::Tools;
 
 /// Asking the system reads several files, which takes longer than making a JIT.
 static CORES: LazyLock<NonZeroUsize> =
@@ -21,6 +22,7 @@ pub struct Builder {
     executor: Option<Arc<dyn Executor>>,
     linker: Option<Arc<dyn Linker>>,
     hooks: Vec<Arc<dyn Hook>>,
+    pub(crate) tools: Tools,
     #[cfg(feature = "llvm")]
     level: Level,
     #[cfg(feature = "llvm")]
@@ -66,7 +68,8 @@ impl Builder {
         let executor = self.executor.unwrap_or_else(|| Arc::new(InProcess::new()));
         let linker = self.linker.unwrap_or_else(|| {
             let linker = ObjectLinker::with_executor(Arc::clone(&executor));
-            Arc::new(self.hooks.into_iter().fold(linker, ObjectLinker::with_hook))
+            let hooks = self.hooks.into_iter().chain(self.tools.hooks());
+            Arc::new(hooks.fold(linker, ObjectLinker::with_hook))
         });
         let stack = Stack {
             #[cfg(feature = "llvm")]
@@ -79,7 +82,7 @@ impl Builder {
             linker,
         };
         let dispatcher = self.dispatcher.unwrap_or_else(|| Arc::new(ThreadPool::new(*CORES)));
-        Jit::from_parts(Session::with_dispatcher(dispatcher), executor, stack)
+        Jit::from_parts(Session::with_dispatcher(dispatcher), executor, stack, self.tools)
     }
 }
 

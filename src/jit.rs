@@ -7,9 +7,11 @@ use orc_core::{
 };
 #[cfg(feature = "llvm")]
 use orc_layers::Module;
+use orc_link::tools::Symbolizer;
 use orc_link::{Archive, ArchiveGenerator};
 
 use crate::stack::{Source, Stack};
+use crate::tools::Tools;
 use crate::{Builder, Function, FunctionPointer};
 
 /// Compiles, links and runs code.
@@ -34,6 +36,7 @@ pub struct Jit {
     pub(crate) libraries: Dylib,
     pub(crate) executor: Arc<dyn Executor>,
     pub(crate) stack: Stack,
+    pub(crate) symbolizer: Option<Symbolizer>,
 }
 
 impl Jit {
@@ -51,12 +54,18 @@ impl Jit {
         session: Session,
         executor: Arc<dyn Executor>,
         stack: Stack,
+        tools: Tools,
     ) -> Result<Self> {
         let [main, host, libraries, process, added] =
             ["main", "host", "libraries", "process", "added"]
                 .map(|name| session.create_dylib(name));
-        // SAFETY: it defines only addresses, which do nothing until added code refers to them.
-        unsafe { process.add_generator(LibraryGenerator::new(executor.process()))? };
+        // SAFETY: they define only addresses, which do nothing until added code refers to them.
+        unsafe {
+            process.add_generator(LibraryGenerator::new(executor.process()))?;
+            if let Some(assumed) = tools.assumed {
+                process.add_generator(assumed)?;
+            }
+        }
         let order = [
             (main.clone(), Scope::All),
             (host.clone(), Scope::Exported),
@@ -66,7 +75,16 @@ impl Jit {
         main.set_search_order(&order)?;
         libraries.set_search_order(&order)?;
         added.set_search_order(&order[..3])?;
-        Ok(Self { session, main, host, added, libraries, executor, stack })
+        Ok(Self {
+            session,
+            main,
+            host,
+            added,
+            libraries,
+            executor,
+            stack,
+            symbolizer: tools.symbolizer,
+        })
     }
 
     /// The session, for further dylibs and for [`Session::dump`].

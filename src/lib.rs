@@ -10,6 +10,7 @@ mod input;
 mod jit;
 mod program;
 mod stack;
+mod tools;
 
 pub use builder::Builder;
 pub use function::{Abi, Function, FunctionError, FunctionPointer};
@@ -18,4 +19,5 @@ pub use jit::Jit;
 pub use orc_core::{self, Address, Dylib, Error, Name, Object, Result, Symbol, Tracker};
 #[cfg(feature = "llvm")]
 pub use orc_layers::{self, Context, Level, Module, Passes};
+pub use orc_link::tools::Location;
 pub use orc_link::{self, Archive};

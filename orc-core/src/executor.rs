@@ -58,6 +58,18 @@ pub trait Executor: Memory {
         table: &UnwindTable<'_>,
     ) -> Result<Registration, ExecutorError>;
 
+    /// Shows debuggers of the process an object file whose sections have their addresses.
+    fn register_debug_image(&self, image: Vec<u8>) -> Result<Registration, ExecutorError> {
+        let _ = image;
+        Err(ExecutorError::Other("the executor cannot tell a debugger about code".into()))
+    }
+
+    /// Tells profilers of the process about functions that have just been written.
+    fn record_for_profiler(&self, functions: &[ProfiledFunction]) -> Result<(), ExecutorError> {
+        let _ = functions;
+        Err(ExecutorError::Other("the executor cannot tell a profiler about code".into()))
+    }
+
     /// Collects the exit handlers of one object: those that are registered with `handle` as their
     /// `__dso_handle`. They run when the process exits or the scope is dropped, whichever is first.
     ///
@@ -149,6 +161,30 @@ pub struct UnwindEntry {
     pub start: Address,
     /// The frame description entry.
     pub description: Address,
+}
+
+/// What a profiler is told about a function.
+#[derive(Clone, Debug)]
+pub struct ProfiledFunction {
+    /// What reports should call it.
+    pub name: String,
+    /// Its first instruction.
+    pub address: Address,
+    /// Its instructions.
+    pub code: Vec<u8>,
+    /// Its source lines, if they are known, in ascending order of address.
+    pub lines: Vec<ProfiledLine>,
+}
+
+/// Where the instructions of a source line begin.
+#[derive(Clone, Debug)]
+pub struct ProfiledLine {
+    /// The first of them.
+    pub address: Address,
+    /// The source file.
+    pub file: String,
+    /// The line, counted from 1.
+    pub line: u32,
 }
 
 /// The exit handlers of one object. Dropping it runs those that have not run, newest first.

@@ -1,9 +1,10 @@
 //! Watching and altering a link.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use orc_core::{Address, BoxError, Flags, Name, Object, Value};
+use orc_core::{Address, BoxError, Executor, Flags, Name, Object, Value};
 
 use crate::error::Result;
 use crate::input::{self, Binding, Contents, Input, Text, indices};
@@ -13,7 +14,7 @@ use crate::{Link, LinkError, SectionKind, SymbolKind, limits};
 ///
 /// Objects may be linked on several threads at once. A closure is a hook.
 pub trait Hook: Send + Sync + 'static {
-    /// Inspects or alters `link`. An error fails it.
+    /// Inspects or alters `link`. An error or a panic fails it, and no link that does not need it.
     fn run(&self, stage: Stage, link: &mut Link) -> Result<(), BoxError>;
 }
 
@@ -60,7 +61,7 @@ impl SectionId {
 
 /// A symbol of a [`Link`]. Using it with another link may panic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SymbolId(usize);
+pub struct SymbolId(pub(crate) usize);
 
 /// A view of one section.
 #[derive(Clone, Copy)]
@@ -90,6 +91,32 @@ pub struct Relocation {
     pub addend: i64,
 }
 
+/// Something that the linker has appended to an object's code, for references to go through.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Entry {
+    /// What it is.
+    pub kind: EntryKind,
+    /// What it leads to.
+    pub symbol: SymbolId,
+    /// Where it is.
+    pub address: Address,
+    /// Its size in bytes.
+    pub size: u64,
+}
+
+/// What an [`Entry`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EntryKind {
+    /// Instructions that get to a symbol which is out of reach.
+    Stub,
+    /// A GOT entry that holds the symbol's address.
+    Address,
+    /// A GOT entry by which a thread finds its copy of the variable.
+    ThreadLocal,
+}
+
 impl Link {
     pub(crate) fn run_hooks(&mut self, stage: Stage) -> Result<()> {
         self.stage = stage;
@@ -103,6 +130,22 @@ impl Link {
     /// The file.
     pub fn object(&self) -> &Object {
         &self.input.object
+    }
+
+    /// The process that it is linked for.
+    pub fn executor(&self) -> &Arc<dyn Executor> {
+        &self.settings.executor
+    }
+
+    /// After relocation: its stubs and GOT entries, in ascending order of address.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// After relocation: the bytes of a part of the code segment, which starts the image.
+    pub(crate) fn code_at(&self, range: &Range<Address>) -> &[u8] {
+        let offset = |address: Address| address.get().wrapping_sub(self.code.get()) as usize;
+        self.image.get(offset(range.start)..offset(range.end)).unwrap_or_default()
     }
 
     /// Every section, loaded or not.
@@ -195,6 +238,9 @@ impl Link {
 
     /// Before layout or after allocation: gives a symbol another value, for this object's
     /// references and, if the object defines it, for everybody's.
+    ///
+    /// An assembler refers to a local symbol by way of its section, or needs no relocation for it at
+    /// all. Those references stay as they are.
     pub fn bind(&mut self, id: SymbolId, value: Value) -> Result<(), WrongStage> {
         self.allow("bind a symbol", &[Stage::BeforeLayout, Stage::AfterAllocation])?;
         self.input.symbols[id.0].binding = Binding::Bound(value);

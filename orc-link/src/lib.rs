@@ -2,6 +2,7 @@
 
 mod arch;
 mod archive;
+mod dry_run;
 mod error;
 mod format;
 pub mod hooks;
@@ -12,8 +13,10 @@ mod link;
 mod linker;
 mod process;
 mod relocation;
+pub mod tools;
 
 pub use archive::{Archive, ArchiveGenerator, MemberLoader};
+pub use dry_run::{AssumedImports, DryRun};
 pub use error::{LinkError, Problem, Site};
 pub use format::FileKind;
 pub use hooks::{Hook, Stage};

@@ -14,6 +14,8 @@ pub const IMAGE_SIZE: u64 = 1 << 31;
 pub const ZERO_FILL_SIZE: u64 = 1 << 36;
 /// The bytes of an object's thread-local variables.
 pub const THREAD_LOCAL_SIZE: u64 = 1 << 30;
+/// The bytes of a section of debug information, decompressed. A larger one is not read.
+pub const DEBUG_SIZE: u64 = 1 << 30;
 
 pub(crate) fn check(what: &'static str, found: u64, limit: u64) -> Result<u64> {
     if found > limit { Err(LinkError::TooLarge { what, found, limit }) } else { Ok(found) }

@@ -3,6 +3,8 @@
 
 use orc_core::Address;
 
+use crate::hooks::EntryKind;
+
 /// One type of relocation.
 #[derive(Debug)]
 pub(crate) struct Row {
@@ -45,6 +47,15 @@ pub(crate) enum Operand {
     ThreadPointerOffset,
 }
 
+impl Operand {
+    pub(crate) fn is_thread_local(self) -> bool {
+        match self {
+            Self::Entry(entry) => entry.kind() == EntryKind::ThreadLocal,
+            operand => matches!(operand, Self::BlockOffset | Self::ThreadPointerOffset),
+        }
+    }
+}
+
 /// What the linker can append to an object for one of its symbols.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Entry {
@@ -60,6 +71,16 @@ pub(crate) enum Entry {
     Descriptor,
     /// Its offset from the thread pointer.
     ThreadPointerOffset,
+}
+
+impl Entry {
+    pub(crate) fn kind(self) -> EntryKind {
+        match self {
+            Self::Stub => EntryKind::Stub,
+            Self::Address => EntryKind::Address,
+            _ => EntryKind::ThreadLocal,
+        }
+    }
 }
 
 /// What is subtracted.

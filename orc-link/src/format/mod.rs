@@ -2,6 +2,8 @@
 
 mod elf;
 
+pub(crate) use elf::debug::DebugInfo;
+pub(crate) use elf::shared::{Export, SharedLibrary};
 use orc_core::{Architecture, Object};
 
 use crate::error::Result;
@@ -42,6 +44,21 @@ fn foreign_format(bytes: &[u8]) -> Option<&'static str> {
         [0, b'a', b's', b'm', ..] => Some("WebAssembly"),
         _ => None,
     }
+}
+
+/// The processor that an object or a shared library is for, if it is one that we link for.
+pub(crate) fn architecture_of(bytes: &[u8]) -> Option<Architecture> {
+    elf::architecture_of(bytes)
+}
+
+/// Whether the file is in the format that this system uses.
+pub(crate) fn is_native(bytes: &[u8]) -> bool {
+    elf::is_elf(bytes) == cfg!(target_os = "linux")
+}
+
+/// The file of a linked object as a debugger needs it, if there is such a form of its format.
+pub(crate) fn debug_image(input: &Input) -> Result<Option<Vec<u8>>> {
+    elf::is_elf(input.object.bytes()).then(|| elf::debug::image(input)).transpose()
 }
 
 pub(crate) struct Reading {

@@ -6,6 +6,7 @@ use orc_core::{Address, Executor, ThreadLocal, Value};
 use super::placement::around;
 use crate::arch::Arch;
 use crate::error::Problem;
+use crate::hooks::{self, EntryKind, SymbolId};
 use crate::input::{Binding, LinkerSymbol, Symbol};
 use crate::relocation::{Detour, Entry, FarReference, instruction_at};
 
@@ -23,6 +24,8 @@ pub(super) struct Linkage<'a> {
     block: Option<ThreadLocal>,
     made: HashMap<(Entry, u32, i64), Address>,
     pub(super) bytes: Vec<u8>,
+    /// What has been made, if there is a hook to ask.
+    pub(super) list: Option<Vec<hooks::Entry>>,
 }
 
 impl<'a> Linkage<'a> {
@@ -41,6 +44,7 @@ impl<'a> Linkage<'a> {
             block: block.map(|block| ThreadLocal { block, offset: 0 }),
             made: HashMap::default(),
             bytes: Vec::new(),
+            list: (!link.settings.hooks.is_empty()).then(Vec::new),
         }
     }
 
@@ -120,6 +124,7 @@ impl<'a> Linkage<'a> {
             }
         }
         self.check_room()?;
+        self.note(entry.kind(), symbol, address);
         self.made.insert((entry, symbol, addend), address);
         Ok(address)
     }
@@ -131,13 +136,16 @@ impl<'a> Linkage<'a> {
         detour: &Detour,
         code: &mut [u8],
         place: Address,
+        symbol: u32,
         target: Address,
     ) -> Result<()> {
         let instruction = instruction_at(code).ok_or(Problem::OutsideSection)?;
-        let reference = FarReference { instruction, place, target, appendix: self.next() };
+        let appendix = self.next();
+        let reference = FarReference { instruction, place, target, appendix };
         let replacement =
             (detour.build)(reference, &mut self.bytes).map_err(Problem::of_appended)?;
         code[..4].copy_from_slice(&replacement.to_le_bytes());
+        self.note(EntryKind::Stub, symbol, appendix);
         self.check_room()
     }
 
@@ -148,6 +156,14 @@ impl<'a> Linkage<'a> {
     /// Room runs out only if one of the object's own symbols is out of its reach.
     fn check_room(&self) -> Result<()> {
         if self.bytes.len() as u64 > self.room { Err(Problem::OutOfRange) } else { Ok(()) }
+    }
+
+    /// Lists what has been appended since `address`.
+    fn note(&mut self, kind: EntryKind, symbol: u32, address: Address) {
+        let size = self.next().get() - address.get();
+        if let Some(list) = self.list.as_mut().filter(|_| size > 0) {
+            list.push(hooks::Entry { kind, symbol: SymbolId(symbol as usize), address, size });
+        }
     }
 
     fn append<const N: usize>(&mut self, words: [u64; N]) {

@@ -28,7 +28,7 @@ use smallvec::SmallVec;
 pub(crate) use startup::Destructors;
 
 use crate::error::Result;
-use crate::hooks::Stage;
+use crate::hooks::{self, Stage};
 use crate::input::Input;
 use crate::linker::Settings;
 
@@ -49,7 +49,9 @@ pub struct Link {
     indirect: Vec<indirect::Stubs>,
     /// What will be written: every section that has contents, and then relocated.
     pub(crate) image: Vec<u8>,
-    code: Address,
+    /// Listed only if there are hooks.
+    pub(crate) entries: Vec<hooks::Entry>,
+    pub(crate) code: Address,
     thread_locals: Option<Box<dyn ThreadLocalBlock>>,
     pub(crate) loaded: Loaded,
 }
@@ -147,6 +149,7 @@ impl Link {
             contributions: Vec::new(),
             indirect: Vec::new(),
             image: Vec::new(),
+            entries: Vec::new(),
             code: Address::NULL,
             thread_locals: None,
             loaded: Loaded::default(),

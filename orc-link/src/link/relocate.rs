@@ -39,6 +39,7 @@ impl Link {
         image.resize(self.layout.image_size, 0);
 
         let (start, entries) = (self.layout.linkage as usize, linkage.bytes);
+        self.entries = linkage.list.unwrap_or_default();
         image[start..start + entries.len()].copy_from_slice(&entries);
         self.layout.segments[Segment::Code].staged.end = start + entries.len();
         self.image = image;
@@ -77,7 +78,7 @@ fn apply(
             match row.field.detour.filter(|_| is_code) {
                 Some(detour) if !reaches(address) => {
                     let target = address + addend.cast_unsigned();
-                    return linkage.detour(detour, &mut bytes[offset..], place, target);
+                    return linkage.detour(detour, &mut bytes[offset..], place, symbol, target);
                 }
                 _ if !reaches(address) && stub_will_do() => Entry::Stub,
                 _ => return Ok(row.field.write(&mut bytes[offset..], value_for(address.get()))?),

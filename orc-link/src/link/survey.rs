@@ -25,6 +25,8 @@ impl Link {
         let Input { object, arch, sections, symbols, relocations, .. } = &mut self.input;
         let survey = &mut self.survey;
         let stub_size = arch.stub_size();
+        // A hook can send any of the object's own symbols far away after this.
+        let symbols_stay = self.settings.hooks.is_empty();
         for (index, section) in sections.iter().enumerate().filter(|(_, s)| s.is_loaded()) {
             let size = section.staged_range().len() as u64;
             for relocation in &relocations[indices(&section.relocations)] {
@@ -35,7 +37,8 @@ impl Link {
                     return Err(self.input.blame(section, &relocation, Problem::OutsideSection));
                 }
                 let symbol = &mut symbols[relocation.symbol as usize];
-                let is_own = matches!(symbol.binding, Binding::InSection { .. })
+                let is_own = symbols_stay
+                    && matches!(symbol.binding, Binding::InSection { .. })
                     && symbol.kind != SymbolKind::Indirect;
                 let is_short = row.operand == Operand::Symbol && row.field.is_short();
                 let usage = match row.base {

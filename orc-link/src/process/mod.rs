@@ -1,15 +1,17 @@
 //! Running code in this process.
 //!
 //! `arch` holds what depends on the processor. What depends on Linux and glibc is confined to
-//! `loader`, `synthetic`, `exit`, `tls`, `symbols`, `unwind::image` and the system calls of
-//! `memory`.
+//! `loader`, `synthetic`, `debugger`, `profiler`, `exit`, `tls`, `symbols`, `unwind::image` and the
+//! system calls of `memory`.
 
 mod arch;
 mod arguments;
 mod call;
+mod debugger;
 mod exit;
 mod loader;
 mod memory;
+mod profiler;
 mod stubs;
 mod symbols;
 mod synthetic;
@@ -25,14 +27,17 @@ use std::sync::Arc;
 use orc_core::fork::Lock;
 use orc_core::{
     Address, Allocation, Architecture, Executor, ExecutorError, ExitScope, Extent, FirstCall,
-    Library, Memory, MemoryRequest, Registration, Stubs, ThreadLocal, ThreadLocalBlock,
-    UnwindTable,
+    Library, Memory, MemoryRequest, ProfiledFunction, Registration, Stubs, ThreadLocal,
+    ThreadLocalBlock, UnwindTable,
 };
 
 use self::arguments::Arguments;
 use self::call::call;
 use self::memory::Allocator;
 use self::symbols::{ProcessSymbols, SharedLibrary};
+
+/// Keeps clear of the numbers that a program expects its own first files to get.
+const LOWEST_DESCRIPTOR: c_int = 32;
 
 /// The [`Executor`] that runs code in this process.
 ///
@@ -87,6 +92,14 @@ impl Executor for InProcess {
     ) -> Result<Registration, ExecutorError> {
         // SAFETY: the contract is the same.
         Ok(unsafe { unwind::register(table) })
+    }
+
+    fn register_debug_image(&self, image: Vec<u8>) -> Result<Registration, ExecutorError> {
+        debugger::register(image)
+    }
+
+    fn record_for_profiler(&self, functions: &[ProfiledFunction]) -> Result<(), ExecutorError> {
+        profiler::record(functions)
     }
 
     unsafe fn exit_scope(&self, handle: Address) -> Result<Box<dyn ExitScope>, ExecutorError> {

@@ -9,8 +9,10 @@ use std::path::PathBuf;
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 use rustix::fs::MemfdFlags;
 
-use super::arch;
 use super::loader::SharedObject;
+use super::{LOWEST_DESCRIPTOR, arch};
+
+const THIS_THREAD: &str = "/proc/thread-self";
 
 /// The header of a shared object in which `segments` program headers come next.
 pub(super) fn header(segments: u16) -> Elf64_Ehdr {
@@ -39,23 +41,42 @@ pub(super) fn header(segments: u16) -> Elf64_Ehdr {
 ///
 /// `contents` must be well formed, and safe to load.
 pub(super) unsafe fn load(contents: &[u8]) -> io::Result<SharedObject> {
-    let mut file = File::from(rustix::fs::memfd_create(c"orc-jit", MemfdFlags::CLOEXEC)?);
-    file.write_all(contents)?;
+    let file = file_of(contents)?;
+    let path = unique_path(&file, THIS_THREAD)?;
     // SAFETY: as the caller promises.
-    let mut object =
-        unsafe { SharedObject::open(&unique_path(&file)?) }.map_err(io::Error::other)?;
+    let mut object = unsafe { SharedObject::open(&path) }.map_err(io::Error::other)?;
     // Debuggers and symbolizers open objects by name, and this name is about to stand for whatever
     // gets the descriptor's number next. If that were a pipe, they would hang.
     object.erase_name();
     Ok(object)
 }
 
+/// The same, but a debugger can read the object for as long as the file stays open.
+///
+/// # Safety
+///
+/// As for [`load`].
+pub(super) unsafe fn load_visibly(contents: &[u8]) -> io::Result<(SharedObject, File)> {
+    let file = file_of(contents)?;
+    let file = rustix::io::fcntl_dupfd_cloexec(&file, LOWEST_DESCRIPTOR).map_or(file, File::from);
+    // This thread's directory ends with the thread, and the process's with the main thread.
+    let lasting = unique_path(&file, "/proc/self").ok().filter(|path| path.exists());
+    let path = lasting.map_or_else(|| unique_path(&file, THIS_THREAD), Ok)?;
+    // SAFETY: as the caller promises.
+    Ok((unsafe { SharedObject::open(&path) }.map_err(io::Error::other)?, file))
+}
+
+fn file_of(contents: &[u8]) -> io::Result<File> {
+    let mut file = File::from(rustix::fs::memfd_create(c"orc-jit", MemfdFlags::CLOEXEC)?);
+    file.write_all(contents)?;
+    Ok(file)
+}
+
 /// A path to `file` that also works from a debugger's process, and that no loaded object has had:
 /// the loader answers a name that it knows with the object that it already has.
-fn unique_path(file: &File) -> io::Result<PathBuf> {
-    let mut path = std::fs::read_link("/proc/thread-self")
-        .map(|it| PathBuf::from("/proc").join(it))?
-        .into_os_string();
+fn unique_path(file: &File, owner: &str) -> io::Result<PathBuf> {
+    let mut path =
+        std::fs::read_link(owner).map(|it| PathBuf::from("/proc").join(it))?.into_os_string();
     path.push("/fd/");
     // Spells the inode's number in binary, with components that lead nowhere.
     let inode = file.metadata()?.ino();

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ArgMatches, Args};
+use orc_jit::orc_link::find_library;
 use orc_jit::{Builder, Input, Jit};
 #[cfg(feature = "llvm")]
 use orc_jit::{Level, Passes};
@@ -57,9 +58,30 @@ impl Inputs {
 
     /// Opens the files and libraries, in the order in which they were given.
     pub(crate) fn open(&self, matches: &ArgMatches) -> Result<Vec<Input>> {
+        self.with_libraries(self.open_files(), matches, true)
+    }
+
+    pub(crate) fn open_files(&self) -> Vec<orc_jit::Result<Vec<Input>>> {
+        self.files.iter().map(|path| Input::open_all(path, &self.directories)).collect()
+    }
+
+    /// Puts the libraries in their places among `files`. This system's are of no use unless the
+    /// program `is_native`, so those that `-L` does not lead to are then left out.
+    pub(crate) fn with_libraries(
+        &self,
+        files: Vec<orc_jit::Result<Vec<Input>>>,
+        matches: &ArgMatches,
+        is_native: bool,
+    ) -> Result<Vec<Input>> {
         let positions = |id| matches.indices_of(id).into_iter().flatten();
-        let files = self.files.iter().map(|path| Input::open_all(path, &self.directories));
-        let libraries = self.libraries.iter().map(|name| Input::library(name, &self.directories));
+        let is_given = |path: &PathBuf| self.directories.iter().any(|it| path.starts_with(it));
+        let is_wanted = |name| {
+            is_native
+                || find_library(name, &self.directories).is_ok_and(|it| it.iter().any(is_given))
+        };
+        let libraries = self.libraries.iter().map(|name| {
+            if is_wanted(name) { Input::library(name, &self.directories) } else { Ok(Vec::new()) }
+        });
         let mut opened: Vec<_> =
             positions("files").zip(files).chain(positions("libraries").zip(libraries)).collect();
         opened.sort_by_key(|(position, _)| *position);

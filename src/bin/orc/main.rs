@@ -5,6 +5,7 @@
 
 mod arguments;
 mod inputs;
+mod link;
 mod run;
 mod stats;
 
@@ -21,6 +22,7 @@ const FAILURE: c_int = 125;
 #[command(name = "orc", version)]
 enum Command {
     Run(run::Run),
+    Link(link::Link),
 }
 
 #[unsafe(no_mangle)]
@@ -43,5 +45,6 @@ fn execute() -> anyhow::Result<c_int> {
     let options = matches.subcommand().map_or(&matches, |(_, options)| options);
     match Command::from_arg_matches(&matches)? {
         Command::Run(run) => run.execute(options),
+        Command::Link(link) => link.execute(options),
     }
 }

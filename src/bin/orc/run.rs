@@ -17,6 +17,14 @@ pub(crate) struct Run {
     #[command(flatten)]
     inputs: Inputs,
 
+    /// Tell debuggers about the code
+    #[arg(short = 'g')]
+    debugger: bool,
+
+    /// Tell perf about the code, in /tmp/perf-PID.map and in jit-PID.dump in $JITDUMPDIR or /tmp
+    #[arg(long)]
+    perf: bool,
+
     /// At exit, report on standard error where the time went
     #[arg(long)]
     stats: bool,
@@ -35,8 +43,9 @@ impl Run {
         let arguments =
             name.chain(self.arguments).map(|argument| CString::new(argument.into_vec()));
         let arguments = arguments.collect::<Result<_, _>>()?;
+        let builder = self.inputs.builder().debugger(self.debugger).profiler(self.perf);
         // The program's threads and exit handlers may run until the very end.
-        let jit = ManuallyDrop::new(self.inputs.builder().build()?);
+        let jit = ManuallyDrop::new(builder.build()?);
         // SAFETY: running this program is what the user has asked for.
         unsafe {
             jit.add_program(self.inputs.open(matches)?, &self.inputs.entry)?;

@@ -1,7 +1,9 @@
 //! Relocatable ELF files, 64-bit and little-endian.
 
 mod aarch64;
+pub(super) mod debug;
 mod sections;
+pub(super) mod shared;
 mod symbols;
 mod x86_64;
 
@@ -95,6 +97,11 @@ pub(super) fn is_elf(bytes: &[u8]) -> bool {
 
 pub(super) fn is_shared_library(bytes: &[u8]) -> bool {
     Header::parse(bytes).is_ok_and(|header| header.e_type(LE) == elf::ET_DYN)
+}
+
+pub(super) fn architecture_of(bytes: &[u8]) -> Option<Architecture> {
+    let number = Header::parse(bytes).ok()?.e_machine(LE);
+    Some(MACHINES.iter().find(|machine| machine.number == number)?.arch.architecture())
 }
 
 pub(super) fn read(object: Object, architecture: Architecture) -> Result<Reading> {

@@ -15,6 +15,9 @@ use crate::process::memory::Allocator;
 pub(in crate::process) const ARCHITECTURE: Architecture = Architecture::X86_64;
 pub(in crate::process) const ELF_MACHINE: u16 = libc::EM_X86_64;
 
+/// `endbr64; ret`, and padding.
+pub(in crate::process) const EMPTY_FUNCTION: [u8; 8] = [0xf3, 0x0f, 0x1e, 0xfa, 0xc3, 0, 0, 0];
+
 /// What the C library passes to the resolver of an indirect function: nothing.
 pub(in crate::process) fn resolver_arguments() -> [usize; 3] {
     [0; 3]

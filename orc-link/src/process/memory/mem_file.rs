@@ -17,6 +17,7 @@ use rustix::io::Errno;
 use rustix::mm::Advice;
 
 use super::pages::{self, Mapping};
+use crate::process::LOWEST_DESCRIPTOR;
 
 const UNOPENED: RawFd = -1;
 
@@ -26,9 +27,6 @@ static IS_REFUSED: AtomicBool = AtomicBool::new(false);
 /// The file position that marks a descriptor as ours. `pwrite` leaves the position alone, and an
 /// ordinary file cannot have one with the top bit set.
 const SIGNATURE: u64 = 0x8000_6f72_636a_6974;
-
-/// Keeps clear of the numbers that a program expects its own first files to get.
-const LOWEST_DESCRIPTOR: RawFd = 32;
 
 /// Whether a [`write()`] can be expected to work.
 pub(super) fn is_available() -> bool {
