@@ -1,7 +1,7 @@
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock};
 
-use orc_core::{Dispatcher, Executor, Linker, Result, Session, ThreadPool};
+use orc_core::{Dispatcher, Executor, FailureHandler, Linker, Result, Session, ThreadPool};
 #[cfg(feature = "llvm")]
 use orc_layers::{CompileLayer, Level, LlvmCompiler, Optimizer, Passes, Target, TransformLayer};
 use orc_link::{Hook, InProcess, ObjectLinker};
@@ -22,6 +22,7 @@ pub struct Builder {
     executor: Option<Arc<dyn Executor>>,
     linker: Option<Arc<dyn Linker>>,
     hooks: Vec<Arc<dyn Hook>>,
+    on_failure: FailureHandler,
     pub(crate) tools: Tools,
     #[cfg(feature = "llvm")]
     level: Level,
@@ -63,6 +64,12 @@ impl Builder {
         self
     }
 
+    /// What becomes of a first call whose function cannot be produced. By default, the calling
+    /// process prints the cause and aborts.
+    pub fn on_failure(self, on_failure: FailureHandler) -> Self {
+        Self { on_failure, ..self }
+    }
+
     /// Makes the JIT. This starts no thread, maps no memory and leaves LLVM alone.
     pub fn build(self) -> Result<Jit> {
         let executor = self.executor.unwrap_or_else(|| Arc::new(InProcess::new()));
@@ -80,6 +87,7 @@ impl Builder {
                 Arc::new(TransformLayer::new(compile, Optimizer::new(Target::host(), passes)))
             },
             linker,
+            on_failure: self.on_failure,
         };
         let dispatcher = self.dispatcher.unwrap_or_else(|| Arc::new(ThreadPool::new(*CORES)));
         Jit::from_parts(Session::with_dispatcher(dispatcher), executor, stack, self.tools)

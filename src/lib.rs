@@ -10,13 +10,17 @@ mod input;
 mod jit;
 mod program;
 mod stack;
+mod stubs;
 mod tools;
 
 pub use builder::Builder;
 pub use function::{Abi, Function, FunctionError, FunctionPointer};
 pub use input::{Input, InputError};
 pub use jit::Jit;
-pub use orc_core::{self, Address, Dylib, Error, Name, Object, Result, Symbol, Tracker};
+pub use orc_core::{
+    self, Address, Dylib, Error, FailureHandler, Name, Object, Redirectable, Result, Symbol,
+    Tracker,
+};
 #[cfg(feature = "llvm")]
 pub use orc_layers::{self, Context, Level, Module, Passes};
 pub use orc_link::tools::Location;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use orc_core::{Interface, Linker, Name, Object, Result, Unit};
+use orc_core::{FailureHandler, Interface, Linker, Name, Object, Result, Unit};
 #[cfg(feature = "llvm")]
 use orc_layers::Module;
 use orc_link::MemberLoader;
@@ -12,6 +12,7 @@ pub(crate) struct Stack {
     #[cfg(feature = "llvm")]
     pub(crate) modules: Arc<dyn orc_core::Layer<Module>>,
     pub(crate) linker: Arc<dyn Linker>,
+    pub(crate) on_failure: FailureHandler,
 }
 
 /// What becomes one unit.

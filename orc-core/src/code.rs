@@ -1,10 +1,13 @@
 //! Ownership of emitted code.
 
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 
+use crate::cycles::{self, Fate};
 use crate::error::contain;
+use crate::fork::Lock;
 use crate::startup::Startup;
 
 /// Something that emitted code needs in order to run, such as its memory.
@@ -25,6 +28,10 @@ pub trait Resource: Send + Sync + 'static {
 
 pub(crate) type Resources = SmallVec<[Box<dyn Resource>; 1]>;
 
+pub(crate) fn finalize_newest_first(resources: &mut Resources) {
+    resources.iter_mut().rev().for_each(|resource| contain(|| resource.finalize()));
+}
+
 /// A registration is kept after the memory that it describes, and so must go before it.
 pub(crate) fn drop_newest_first(resources: &mut Resources) {
     while let Some(resource) = resources.pop() {
@@ -35,38 +42,44 @@ pub(crate) fn drop_newest_first(resources: &mut Resources) {
 /// Keeps ready code alive, and all that it refers to, whatever happens to its session.
 ///
 /// Units that depend on each other share one `Code`, so these form no cycles and are freed by
-/// counting.
+/// counting. Only a [`Redirectable`](crate::Redirectable) can close one, which is freed as well.
 #[derive(Clone)]
-pub struct Code(pub(crate) Arc<Component>);
+pub struct Code(pub(crate) ManuallyDrop<Arc<Component>>);
 
 pub(crate) struct Component {
     /// When the youngest unit in it was defined.
     pub(crate) sequence: u64,
     /// In order of definition.
-    pub(crate) resources: Resources,
+    pub(crate) resources: Lock<Resources>,
     pub(crate) dependencies: SmallVec<[Code; 1]>,
     /// Absent if neither this nor anything that it depends on had initializers left to run.
     pub(crate) startup: Option<Box<Startup>>,
+    pub(crate) fate: Fate,
 }
 
 impl Code {
     /// Code that needs no materializing, such as a loaded library.
     pub fn new(resource: impl Resource) -> Self {
-        let resources = [Box::new(resource) as Box<dyn Resource>].into();
+        let resources = Lock::new([Box::new(resource) as Box<dyn Resource>].into());
         Self::from_component(Component {
             sequence: 0,
             resources,
             dependencies: SmallVec::new(),
             startup: None,
+            fate: Fate::default(),
         })
     }
 
-    pub(crate) fn from_component(component: Component) -> Self {
-        Self(Arc::new_cyclic(|weak| {
+    pub(crate) fn from_component(mut component: Component) -> Self {
+        Self(ManuallyDrop::new(Arc::new_cyclic(|weak| {
             let owner = WeakCode(weak.clone());
-            component.resources.iter().for_each(|resource| contain(|| resource.adopted(&owner)));
             component
-        }))
+                .resources
+                .get_mut()
+                .iter()
+                .for_each(|resource| contain(|| resource.adopted(&owner)));
+            component
+        })))
     }
 
     /// A reference that does not keep the code alive.
@@ -76,6 +89,30 @@ impl Code {
 
     pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Drops this, but hands over the component if that would have been the end of it.
+    fn into_last(self) -> Option<Component> {
+        // SAFETY: `self` is forgotten, so its reference is taken only here.
+        let reference = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) };
+        unless_watched(reference).and_then(Arc::into_inner)
+    }
+}
+
+#[inline]
+fn unless_watched(reference: Arc<Component>) -> Option<Arc<Component>> {
+    if !reference.fate.is_watched() {
+        return Some(reference);
+    }
+    cycles::release(reference);
+    None
+}
+
+impl Drop for Code {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        drop(unless_watched(unsafe { ManuallyDrop::take(&mut self.0) }));
     }
 }
 
@@ -90,8 +127,10 @@ impl Component {
         if let Some(startup) = self.startup.take() {
             contain(|| drop(startup));
         }
-        self.resources.iter_mut().rev().for_each(|resource| contain(|| resource.finalize()));
-        drop_newest_first(&mut self.resources);
+        if !self.fate.is_condemned() {
+            finalize_newest_first(self.resources.get_mut());
+        }
+        drop_newest_first(self.resources.get_mut());
     }
 }
 
@@ -100,7 +139,7 @@ impl Drop for Component {
         self.release_resources();
         // A loop, because the chain of dependencies can be longer than the stack is deep.
         while let Some(dependency) = self.dependencies.pop() {
-            if let Some(mut last) = Arc::into_inner(dependency.0) {
+            if let Some(mut last) = dependency.into_last() {
                 last.release_resources();
                 self.dependencies.append(&mut last.dependencies);
             }
@@ -115,7 +154,8 @@ pub struct WeakCode(Weak<Component>);
 impl WeakCode {
     /// The code, if it is still alive.
     pub fn upgrade(&self) -> Option<Code> {
-        self.0.upgrade().map(Code)
+        let code = Code(ManuallyDrop::new(self.0.upgrade()?));
+        (!code.0.fate.is_condemned()).then_some(code)
     }
 
     pub(crate) fn is(&self, code: &Code) -> bool {

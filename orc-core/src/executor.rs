@@ -6,7 +6,10 @@ use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::{Absolute, Address, Extent, FirstCall, Memory, Name, Stubs, ThreadLocal, WeakCode};
+use crate::{
+    Absolute, Address, Extent, FailureHandler, FirstCall, Memory, Name, Stubs, ThreadLocal,
+    WeakCode,
+};
 
 /// An instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -101,8 +104,9 @@ pub trait Executor: Memory {
         &self,
         count: usize,
         first_call: FirstCall,
+        on_failure: FailureHandler,
     ) -> Result<Box<dyn Stubs>, ExecutorError> {
-        let _ = (count, first_call);
+        let _ = (count, first_call, on_failure);
         Err(ExecutorError::System {
             action: "make stubs",
             cause: io::ErrorKind::Unsupported.into(),

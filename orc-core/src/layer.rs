@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{Cost, Interface, Name, Responsibility, Result, Unit};
+use crate::{Cost, Interface, Lookup, Name, Responsibility, Result, Unit};
 
 /// A stage that takes `Input` a step closer to running, and passes it on to the next.
 pub trait Layer<Input>: Send + Sync + 'static {
@@ -37,6 +37,12 @@ pub trait Linker: Layer<Object> {
     fn imports(&self, object: &Object) -> Result<Vec<Name>> {
         let _ = object;
         Ok(Vec::new())
+    }
+
+    /// All that linking `object` will look up: its [imports](Self::imports) and weak references.
+    /// A [`LazyUnit`](crate::LazyUnit) binds them in advance.
+    fn references(&self, object: &Object) -> Result<Lookup> {
+        Ok(self.imports(object)?.into_iter().collect())
     }
 }
 

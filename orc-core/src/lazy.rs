@@ -3,9 +3,10 @@
 use std::mem::take;
 use std::sync::Arc;
 
+use crate::stubs::entry_point;
 use crate::{
-    Address, Annex, Cost, Declaration, Dylib, Error, Executor, FailureHandler, Flags, Interface,
-    Lookup, Name, Resource, Responsibility, Result, Stubs, Unit, Value,
+    Annex, Cost, Declaration, Error, Executor, FailureHandler, Flags, Interface, Lookup, Name,
+    Resource, Responsibility, Result, Stubs, Unit,
 };
 
 /// A unit that stands in for another, whose functions it re-exports through stubs. The other is
@@ -54,26 +55,18 @@ impl LazyUnit {
         annex.reexport(owner, variables)?;
 
         let (count, bodies, runner) = (functions.len(), annex.dylib().clone(), executor.clone());
-        let first_call =
-            move |index: usize| on_failure.land(body(&bodies, &functions[index], &*runner));
-        let stubs = executor.create_stubs(count, Arc::new(first_call));
+        let first_call = move |index: usize| {
+            let name = &functions[index];
+            // SAFETY: the symbol is ready, and whoever defined the unit has vouched for its code.
+            unsafe { entry_point(name, &bodies.lookup(name)?, &*runner) }
+        };
+        let stubs = executor.create_stubs(count, Arc::new(first_call), on_failure);
         Ok((annex, stubs.map_err(|cause| Error::failed(owner.origin(), cause))?))
     }
 }
 
 fn is_function(symbol: &Declaration) -> bool {
     symbol.flags.contains(Flags::CALLABLE)
-}
-
-fn body(bodies: &Dylib, name: &Name, executor: &dyn Executor) -> Result<Address> {
-    match bodies.lookup(name)?.value() {
-        Some(Value::Address(address)) => Ok(address),
-        Some(Value::Indirect(resolver)) => {
-            // SAFETY: the resolver is ready, and whoever defined the unit has vouched for it.
-            unsafe { executor.run_resolver(resolver) }.map_err(|cause| Error::failed(name, cause))
-        }
-        _ => Err(Error::NoAddress { name: name.clone() }),
-    }
 }
 
 impl Resource for Box<dyn Stubs> {}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Address, Error, ExecutorError, Result};
+use crate::{Address, Error, Executor, ExecutorError, Name, Result, Symbol, Value};
 
 /// A block of stubs, from [`Executor::create_stubs`](crate::Executor::create_stubs). Dropping it
 /// frees them, so nothing may be running in one.
@@ -32,9 +32,11 @@ pub trait Stubs: Send + Sync + 'static {
 /// It runs on a large stack, while the caller's arguments and `errno` are kept safe. Every thread
 /// that calls before the slot is set runs it, so the work belongs in a lookup, which does it once.
 ///
-/// If the code runs in this process, a panic unwinds into the stub's caller. An error ends the
-/// calling process with its message and `SIGABRT`, because the call can neither go on nor return.
-pub type FirstCall = Arc<dyn Fn(usize) -> Result<Landing> + Send + Sync>;
+/// An executor may also run it ahead of any call, and then ignores an error.
+///
+/// The address goes into the slot, unless the stub has been redirected meanwhile. An error goes to
+/// the block's [`FailureHandler`].
+pub type FirstCall = Arc<dyn Fn(usize) -> Result<Address> + Send + Sync>;
 
 /// Where a first call goes on, with its arguments as they were.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +61,9 @@ impl FailureHandler {
     /// Has `handle` called for each call that fails. It may exit, panic, return `None` for the
     /// default, or return a function to be called instead, which may throw.
     ///
+    /// It runs in the JIT's process. A panic unwinds into the stub's caller if that is there too,
+    /// and otherwise counts as `None`.
+    ///
     /// # Safety
     ///
     /// A function that it returns must be sound to call in place of the one that failed. If that
@@ -67,11 +72,32 @@ impl FailureHandler {
         Self(Some(Arc::new(handle)))
     }
 
-    /// What a [`FirstCall`] should return, given how its search for the `target` ended.
+    /// For executors: where a call goes on, given what the [`FirstCall`] has returned. After an
+    /// error, the calling process must end.
     pub fn land(&self, target: Result<Address>) -> Result<Landing> {
         target.map(Landing::Always).or_else(|error| {
             self.0.as_ref().and_then(|handle| handle(&error)).map(Landing::Once).ok_or(error)
         })
+    }
+}
+
+/// Where a call of `symbol`, which errors know as `name`, must jump.
+///
+/// # Safety
+///
+/// The symbol must be ready, and if it is an indirect function, its resolver safe to run.
+pub(crate) unsafe fn entry_point(
+    name: &Name,
+    symbol: &Symbol,
+    executor: &dyn Executor,
+) -> Result<Address> {
+    match symbol.value() {
+        Some(Value::Address(address)) => Ok(address),
+        Some(Value::Indirect(resolver)) => {
+            // SAFETY: as the caller promises.
+            unsafe { executor.run_resolver(resolver) }.map_err(|cause| Error::failed(name, cause))
+        }
+        _ => Err(Error::NoAddress { name: name.clone() }),
     }
 }
 

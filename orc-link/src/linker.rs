@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use orc_core::fork::Lock;
 use orc_core::{
-    Cost, Error, Executor, Interface, Layer, Linker, Memory, Name, Object, Responsibility, Result,
-    Unit,
+    Cost, Error, Executor, Interface, Layer, Linker, Lookup, Memory, Name, Object, Responsibility,
+    Result, Unit,
 };
 
 use crate::format::{self, Reading};
@@ -128,6 +128,10 @@ impl Linker for ObjectLinker {
 
     fn imports(&self, object: &Object) -> Result<Vec<Name>> {
         Ok(link::required_names(self.read(object.clone())?))
+    }
+
+    fn references(&self, object: &Object) -> Result<Lookup> {
+        Ok(link::references(self.read(object.clone())?))
     }
 }
 

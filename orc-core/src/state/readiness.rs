@@ -14,6 +14,8 @@ use smallvec::{Array, SmallVec, smallvec};
 use super::{Node, NodeKey, Stage, State, Status};
 use crate::Code;
 use crate::code::{Component, Resources};
+use crate::cycles::Fate;
+use crate::fork::Lock;
 use crate::startup::Startup;
 
 type Nodes = SmallVec<[NodeKey; 2]>;
@@ -223,5 +225,6 @@ fn assemble<'a>(members: impl Iterator<Item = &'a mut Node>) -> Option<Code> {
     dependencies.shrink_to_fit();
     let needs_starting = !steps.is_empty() || !dependencies.iter().all(Code::is_started);
     let startup = needs_starting.then(|| Box::new(Startup::new(steps)));
-    Some(Code::from_component(Component { sequence, resources, dependencies, startup }))
+    let (resources, fate) = (Lock::new(resources), Fate::default());
+    Some(Code::from_component(Component { sequence, resources, dependencies, startup, fate }))
 }

@@ -16,6 +16,16 @@ pub(crate) fn required_names(mut input: Input) -> Vec<Name> {
     imports.map(|symbol| input.name(&symbol.name)).collect()
 }
 
+/// A lookup of all the names that the object may need.
+pub(crate) fn references(mut input: Input) -> Lookup {
+    synthesize(&mut input);
+    let imports = input.symbols.iter().filter(|symbol| symbol.binding == Binding::Import);
+    imports.fold(Lookup::new(), |lookup, symbol| {
+        let name = input.name(&symbol.name);
+        if symbol.is_weak() { lookup.weak(name) } else { lookup.required(name) }
+    })
+}
+
 impl Link {
     /// Lists the imports that a loaded section refers to.
     pub(super) fn list_imports(&mut self) {

@@ -19,7 +19,7 @@ mod unwind;
 use std::sync::Arc;
 
 pub(crate) use collected::Collections;
-pub(crate) use imports::required_names;
+pub(crate) use imports::{references, required_names};
 use orc_core::{
     Address, Allocation, ExitScope, Registration, Resolved, Resource, Responsibility, SymbolState,
     ThreadLocalBlock, WeakCode,

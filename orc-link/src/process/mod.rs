@@ -12,7 +12,7 @@ mod exit;
 mod loader;
 mod memory;
 mod profiler;
-mod stubs;
+pub(crate) mod stubs;
 mod symbols;
 mod synthetic;
 mod tls;
@@ -26,8 +26,8 @@ use std::sync::Arc;
 
 use orc_core::fork::Lock;
 use orc_core::{
-    Address, Allocation, Architecture, Executor, ExecutorError, ExitScope, Extent, FirstCall,
-    Library, Memory, MemoryRequest, ProfiledFunction, Registration, Stubs, ThreadLocal,
+    Address, Allocation, Architecture, Executor, ExecutorError, ExitScope, Extent, FailureHandler,
+    FirstCall, Library, Memory, MemoryRequest, ProfiledFunction, Registration, Stubs, ThreadLocal,
     ThreadLocalBlock, UnwindTable,
 };
 
@@ -130,8 +130,10 @@ impl Executor for InProcess {
         &self,
         count: usize,
         first_call: FirstCall,
+        on_failure: FailureHandler,
     ) -> Result<Box<dyn Stubs>, ExecutorError> {
-        stubs::create(self, count, first_call)
+        let route = move |index| on_failure.land(first_call(index));
+        Ok(Box::new(stubs::Block::new(self, count, Box::new(route))?))
     }
 
     unsafe fn run_constructor(&self, function: Address) -> Result<(), ExecutorError> {

@@ -3,4 +3,5 @@
 #![expect(clippy::undocumented_unsafe_blocks, reason = "each test shows the code that it runs")]
 
 mod lazy;
+mod redirection;
 mod support;

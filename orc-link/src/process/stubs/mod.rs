@@ -17,8 +17,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use corosensei::stack::DefaultStack;
 use orc_core::fork::Lock;
 use orc_core::{
-    Address, Allocation, Error, ExecutorError, Extent, FirstCall, Landing, Memory, MemoryRequest,
-    Segment, Segments, Stubs, Write,
+    Address, Allocation, Error, ExecutorError, Extent, Landing, Memory, MemoryRequest, Segment,
+    Segments, Stubs, Write,
 };
 
 /// What a main thread usually has. Only the pages that are touched cost memory.
@@ -31,15 +31,18 @@ const SLOT_SIZE: u64 = size_of::<AtomicU64>() as u64;
 
 static IDLE_STACKS: Lock<Vec<DefaultStack>> = Lock::new(Vec::new());
 
+/// Says where the first call of the stub with this index goes on.
+pub(crate) type Route = Box<dyn Fn(usize) -> Result<Landing, Error> + Send + Sync>;
+
 /// What a first call needs to know of its block.
 struct Table {
     code: Address,
     slots: Address,
     count: usize,
-    first_call: FirstCall,
+    route: Route,
 }
 
-struct Block {
+pub(crate) struct Block {
     /// The code holds its address, which an `Arc` does not claim to be the only way to it.
     table: Arc<Table>,
     _memory: Box<dyn Allocation>,
@@ -64,34 +67,37 @@ fn record_offset(index: usize) -> u64 {
     (arch::HEADER_SIZE as u64).wrapping_add((index as u64).wrapping_mul(arch::RECORD_SIZE as u64))
 }
 
-pub(super) fn create(
-    memory: &impl Memory,
-    count: usize,
-    first_call: FirstCall,
-) -> Result<Box<dyn Stubs>, ExecutorError> {
-    if count > MOST_STUBS {
-        return Err(Misuse::TooMany(count).into());
-    }
-    let mut request = MemoryRequest::new(Segments::default());
-    request.segments[Segment::Code] = Extent { size: record_offset(count), align: 16 };
-    request.segments[Segment::Data] = Extent { size: count as u64 * SLOT_SIZE, align: SLOT_SIZE };
-    let mut memory = memory.allocate(&request)?;
-    let (code, slots) = (memory.address(Segment::Code), memory.address(Segment::Data));
-    let table = Arc::new(Table { code, slots, count, first_call });
+impl Block {
+    pub(crate) fn new(
+        memory: &impl Memory,
+        count: usize,
+        route: Route,
+    ) -> Result<Self, ExecutorError> {
+        if count > MOST_STUBS {
+            return Err(Misuse::TooMany(count).into());
+        }
+        let mut request = MemoryRequest::new(Segments::default());
+        request.segments[Segment::Code] = Extent { size: record_offset(count), align: 16 };
+        request.segments[Segment::Data] =
+            Extent { size: count as u64 * SLOT_SIZE, align: SLOT_SIZE };
+        let mut memory = memory.allocate(&request)?;
+        let (code, slots) = (memory.address(Segment::Code), memory.address(Segment::Data));
+        let table = Arc::new(Table { code, slots, count, route });
 
-    let mut code = Vec::with_capacity(record_offset(count) as usize);
-    let mut slots = Vec::with_capacity(count * SLOT_SIZE as usize);
-    code.extend(arch::header(Address::from_ptr(Arc::as_ptr(&table))));
-    for index in 0..count {
-        let (address, slot) = (table.stub(index), table.slot_address(index));
-        code.extend(arch::record(index as u32, address, slot, table.code));
-        slots.extend(table.entry(index).get().to_ne_bytes());
+        let mut code = Vec::with_capacity(record_offset(count) as usize);
+        let mut slots = Vec::with_capacity(count * SLOT_SIZE as usize);
+        code.extend(arch::header(Address::from_ptr(Arc::as_ptr(&table))));
+        for index in 0..count {
+            let (address, slot) = (table.stub(index), table.slot_address(index));
+            code.extend(arch::record(index as u32, address, slot, table.code));
+            slots.extend(table.entry(index).get().to_ne_bytes());
+        }
+        memory.write(&[
+            Write { segment: Segment::Data, offset: 0, bytes: &slots },
+            Write { segment: Segment::Code, offset: 0, bytes: &code },
+        ])?;
+        Ok(Self { table, _memory: memory })
     }
-    memory.write(&[
-        Write { segment: Segment::Data, offset: 0, bytes: &slots },
-        Write { segment: Segment::Code, offset: 0, bytes: &code },
-    ])?;
-    Ok(Box::new(Block { table, _memory: memory }))
 }
 
 impl Table {
@@ -114,7 +120,7 @@ impl Table {
 
     /// Finds where a first call goes on.
     fn land(&self, index: usize) -> Address {
-        match (self.first_call)(index) {
+        match (self.route)(index) {
             Ok(Landing::Once(target)) => target,
             Ok(Landing::Always(target)) => {
                 let (unbound, bound) = (self.entry(index).get(), target.get());
