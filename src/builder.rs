@@ -48,7 +48,8 @@ impl Builder {
         Self { dispatcher: Some(dispatcher), ..self }
     }
 
-    /// The process that runs the code. By default, this one.
+    /// The process that runs the code. By default, this one. For another, such as a
+    /// [`Remote`](orc_link::Remote), IR is compiled for the baseline CPU of its target.
     pub fn executor(self, executor: Arc<dyn Executor>) -> Self {
         Self { executor: Some(executor), ..self }
     }
@@ -70,7 +71,7 @@ impl Builder {
         Self { on_failure, ..self }
     }
 
-    /// Makes the JIT. This starts no thread, maps no memory and leaves LLVM alone.
+    /// Makes the JIT. For this process, that starts no thread, maps no memory and leaves LLVM alone.
     pub fn build(self) -> Result<Jit> {
         let executor = self.executor.unwrap_or_else(|| Arc::new(InProcess::new()));
         let linker = self.linker.unwrap_or_else(|| {
@@ -81,10 +82,11 @@ impl Builder {
         let stack = Stack {
             #[cfg(feature = "llvm")]
             modules: {
-                let compiler = LlvmCompiler::new(Target::host(), self.level);
+                let target = executor.remote_triple().map_or(Ok(Target::host()), Target::new)?;
+                let compiler = LlvmCompiler::new(target.clone(), self.level);
                 let compile = Arc::new(CompileLayer::new(Arc::clone(&linker), compiler));
                 let passes = self.passes.unwrap_or(self.level.into());
-                Arc::new(TransformLayer::new(compile, Optimizer::new(Target::host(), passes)))
+                Arc::new(TransformLayer::new(compile, Optimizer::new(target, passes)))
             },
             linker,
             on_failure: self.on_failure,

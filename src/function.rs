@@ -19,6 +19,9 @@ pub enum FunctionError {
     /// It is a variable, or has no address.
     #[error("not a function")]
     NotAFunction,
+    /// The JIT's code runs in another process, so neither side can call the other's functions.
+    #[error("the code runs in another process, which no function pointer reaches")]
+    OtherProcess,
     /// Its definition has another type.
     #[error("the function's type is {defined}, not {requested}")]
     WrongSignature {
@@ -34,7 +37,7 @@ impl<F: FunctionPointer> Function<F> {
     ///
     /// # Safety
     ///
-    /// As for [`Jit::function`](crate::Jit::function).
+    /// The function must be in this process. See also [`Jit::function`](crate::Jit::function).
     pub unsafe fn new(symbol: Symbol) -> Result<Self, FunctionError> {
         let address = symbol.address().filter(|address| *address != Address::NULL);
         let address = address.filter(|_| symbol.flags().contains(Flags::CALLABLE));

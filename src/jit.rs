@@ -12,7 +12,7 @@ use orc_link::{Archive, ArchiveGenerator};
 
 use crate::stack::{Source, Stack};
 use crate::tools::Tools;
-use crate::{Builder, Function, FunctionPointer};
+use crate::{Builder, Function, FunctionError, FunctionPointer};
 
 /// Compiles, links and runs code.
 ///
@@ -97,14 +97,23 @@ impl Jit {
         &self.main
     }
 
-    /// Lets added code call `function` by `name`.
+    /// Lets added code call `function` by `name`. An error if the code runs in another process.
     pub fn define_function(
         &self,
         name: impl Into<Name>,
         function: impl FunctionPointer,
     ) -> Result<()> {
+        let name = name.into();
+        self.require_this_process(&name)?;
         // SAFETY: the function lives for ever, and whoever adds a caller vouches for the call.
         unsafe { self.host.define_absolute(name, Absolute::function(function.address())) }
+    }
+
+    fn require_this_process(&self, function: &Name) -> Result<()> {
+        match self.executor.remote_triple() {
+            Some(_) => Err(Error::failed(function, FunctionError::OtherProcess)),
+            None => Ok(()),
+        }
     }
 
     /// Lets added code use the variable at `address` by `name`.
@@ -197,17 +206,19 @@ impl Jit {
 
     /// [Looks up](Self::lookup) a function, for a handle that calls it.
     ///
-    /// If the function comes from IR, asking for another type than it has is an error.
+    /// If the function comes from IR, asking for another type than it has is an error. So is asking
+    /// for any function if the code runs in another process.
     ///
     /// # Safety
     ///
-    /// The function must be in this process, and have the type `F`. If that is not an `unsafe fn`,
-    /// it must be sound to call with any arguments, from any thread.
+    /// The function must have the type `F`. If that is not an `unsafe fn`, it must be sound to
+    /// call with any arguments, from any thread.
     pub unsafe fn function<F: FunctionPointer>(
         &self,
         name: impl Into<Name>,
     ) -> Result<Function<F>> {
         let name = name.into();
+        self.require_this_process(&name)?;
         // SAFETY: the caller's promise.
         unsafe { Function::new(self.lookup(&name)?) }.map_err(|cause| Error::failed(name, cause))
     }

@@ -40,6 +40,12 @@ pub trait Executor: Memory {
     /// The instruction set that the process runs.
     fn architecture(&self) -> Architecture;
 
+    /// The target triple of the process, unless it is this one. If there is one, addresses mean
+    /// nothing here, and the processor may not be this machine's.
+    fn remote_triple(&self) -> Option<&str> {
+        None
+    }
+
     /// The symbols that the process has already, and the runtime support that a static linker
     /// would have added to a program.
     fn process(&self) -> Arc<dyn Library>;

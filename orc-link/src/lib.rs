@@ -13,6 +13,7 @@ mod link;
 mod linker;
 mod process;
 mod relocation;
+mod remote;
 pub mod tools;
 
 pub use archive::{Archive, ArchiveGenerator, MemberLoader};
@@ -21,7 +22,10 @@ pub use error::{LinkError, Problem, Site};
 pub use format::FileKind;
 pub use hooks::{Hook, Stage};
 pub use input::{SectionKind, SymbolKind};
-pub use library_search::{LibrarySearchError, expand_linker_script, find_library};
+pub use library_search::{
+    LibrarySearchError, cross_directories, expand_linker_script, find_library,
+};
 pub use link::Link;
 pub use linker::ObjectLinker;
 pub use process::InProcess;
+pub use remote::{Handler, Remote, RemoteError, Transport, serve};

@@ -163,21 +163,40 @@ fn read_script(path: &Path) -> io::Result<Option<Vec<u8>>> {
 /// Where GCC and the system's linker look.
 fn system_directories() -> Vec<PathBuf> {
     let architecture = std::env::consts::ARCH;
-    let mut targets = entries(Path::new("/usr/lib/gcc"))
-        .chain(entries(Path::new("/usr/lib64/gcc")))
+    let roots = ["/usr", "", "/usr/local"];
+    let system = [&format!("lib/{architecture}-linux-gnu"), "lib64", "lib"]
+        .map(|directory| roots.map(|root| PathBuf::from(format!("{root}/{directory}"))));
+    let variable = std::env::var_os("LIBRARY_PATH");
+    let chosen = variable.iter().flat_map(std::env::split_paths);
+    chosen.chain(gcc_directories(architecture)).chain(system.into_iter().flatten()).collect()
+}
+
+/// Where a cross compiler for `triple` finds its libraries. None if that is this machine's
+/// architecture. Give them to [`find_library`] after the user's own.
+pub fn cross_directories(triple: &str) -> Vec<PathBuf> {
+    let architecture = triple.split('-').next().unwrap_or_default();
+    if architecture == std::env::consts::ARCH {
+        return Vec::new();
+    }
+    let system = [
+        format!("/usr/{architecture}-linux-gnu/lib"),
+        format!("/usr/lib/{architecture}-linux-gnu"),
+    ];
+    gcc_directories(architecture).into_iter().chain(system.map(PathBuf::from)).collect()
+}
+
+/// GCC's own directories for `architecture`, newest version first.
+fn gcc_directories(architecture: &str) -> Vec<PathBuf> {
+    let mut targets = ["/usr/lib/gcc", "/usr/lib64/gcc", "/usr/lib/gcc-cross"]
+        .into_iter()
+        .flat_map(|directory| entries(Path::new(directory)))
         .filter(|(name, _)| {
             name.to_str().is_some_and(|it| it.starts_with(architecture) && it.contains("linux"))
         })
         .map(|(_, path)| path)
         .collect::<Vec<_>>();
     targets.sort();
-    let gcc = targets.iter().flat_map(|target| by_version(target, OsStr::new("")));
-    let roots = ["/usr", "", "/usr/local"];
-    let system = [&format!("lib/{architecture}-linux-gnu"), "lib64", "lib"]
-        .map(|directory| roots.map(|root| PathBuf::from(format!("{root}/{directory}"))));
-    let variable = std::env::var_os("LIBRARY_PATH");
-    let chosen = variable.iter().flat_map(std::env::split_paths);
-    chosen.chain(gcc).chain(system.into_iter().flatten()).collect()
+    targets.iter().flat_map(|target| by_version(target, OsStr::new(""))).collect()
 }
 
 fn entries(directory: &Path) -> impl Iterator<Item = (OsString, PathBuf)> + use<> {

@@ -17,6 +17,13 @@ static METADATA: LazyLock<Metadata> = LazyLock::new(|| {
 /// Cargo builds a test's own package's binaries only, and `orc` belongs to another.
 pub(crate) static ORC: LazyLock<PathBuf> = LazyLock::new(|| build_binary("orc-jit", "orc"));
 
+/// The separate executor for this machine, as `--executor` takes it.
+pub fn executor_command() -> &'static str {
+    static COMMAND: LazyLock<String> =
+        LazyLock::new(|| format!("'{}'", build_binary("orc-link", "orc-executor").display()));
+    &COMMAND
+}
+
 /// A file of this package.
 pub fn own_file(path: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

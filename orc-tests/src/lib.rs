@@ -16,7 +16,7 @@ pub mod real;
 use std::path::{Path, PathBuf};
 
 pub use cache::cached;
-pub use cargo::{build_binary, orc_run, own_file};
+pub use cargo::{build_binary, executor_command, orc_run, own_file};
 pub use fixture::Fixture;
 pub use outcome::{Outcome, Run};
 pub use program::{Compiler, Form, Program};

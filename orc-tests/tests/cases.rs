@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
-use orc_tests::{Compiler, Form, Program, Run, entries, own_file};
+use orc_tests::{Compiler, Form, Program, Run, entries, executor_command, own_file};
 
 const INPUTS: [(&str, Compiler, Form); 3] = [
     ("clang", Compiler::Clang, Form::Objects),
@@ -46,16 +46,22 @@ fn main() -> ExitCode {
                 let name = format!("{}::{input}::{label}", case.file_name().unwrap().display());
                 let case = case.clone();
                 trials.push(Trial::test(name, move || {
-                    check(&case, compiler, form, flags);
+                    check(&case, compiler, form, flags, &[]);
                     Ok(())
                 }));
             }
+            let name = format!("{}::{input}::executor", case.file_name().unwrap().display());
+            let case = case.clone();
+            trials.push(Trial::test(name, move || {
+                check(&case, compiler, form, "", &["--executor", executor_command()]);
+                Ok(())
+            }));
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
-fn check(case: &Path, compiler: Compiler, form: Form, flags: &str) {
+fn check(case: &Path, compiler: Compiler, form: Form, flags: &str, options: &[&str]) {
     let optional = |name| fs::read_to_string(case.join(name)).unwrap_or_default();
     let cflags = optional("cflags");
     let is_source = |path: &PathBuf| path.extension().is_some();
@@ -70,7 +76,7 @@ fn check(case: &Path, compiler: Compiler, form: Form, flags: &str) {
     if form == Form::Objects && !defeats_ld {
         program.native().outcome().exits(0, &expected);
     }
-    let outcome = program.jit(form, &[]).outcome();
+    let outcome = program.jit(form, options).outcome();
     // Position-dependent objects may have no place from which they reach all that they use.
     if form == Form::Objects && cflags.contains("-fno-pic") && outcome.is_refusal() {
         outcome.refuses(&["-fPIC", "main.o|other.o", "stdout|optind|optarg|environ|.rodata"]);

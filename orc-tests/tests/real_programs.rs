@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 
 use orc_tests::real::{self, bzip2_file};
-use orc_tests::{Form, Program, Run};
+use orc_tests::{Form, Program, Run, executor_command};
 
 /// Indexes, joins, triggers, window functions, JSON, dates, rollback and the integrity check.
 const SQL_TOUR: &str = "
@@ -20,7 +20,12 @@ const SQL_TOUR: &str = "
 
 #[track_caller]
 fn check(program: &Program, form: Form, arguments: &[impl AsRef<OsStr>]) {
-    let outcome = program.jit(form, &[]).args(arguments).outcome();
+    check_with(program, form, &[], arguments);
+}
+
+#[track_caller]
+fn check_with(program: &Program, form: Form, options: &[&str], arguments: &[impl AsRef<OsStr>]) {
+    let outcome = program.jit(form, options).args(arguments).outcome();
     outcome.agrees_with(&program.native().args(arguments).outcome());
 }
 
@@ -55,6 +60,13 @@ fn lua_from_objects() {
 #[test]
 fn lua_from_bitcode() {
     check_lua(Form::Bitcode);
+}
+
+#[test]
+fn sqlite_and_lua_in_another_process() {
+    let options = ["--executor", executor_command()];
+    check_with(&real::sqlite(), Form::Objects, &options, &[real::SQLITE_QUERY, SQL_TOUR]);
+    check_with(&real::lua(), Form::Objects, &options, &[real::lua_script()]);
 }
 
 #[test]

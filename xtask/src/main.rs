@@ -1,6 +1,7 @@
 //! The project's chores, each of which first installs what it needs. Builds without LLVM.
 
 mod cross;
+mod executor;
 mod setup;
 mod toolchain;
 mod without_llvm;
@@ -17,6 +18,7 @@ usage: cargo xtask COMMAND
   demo [SQL]        answer a query with SQLite, compiled by this JIT
   test              run every test
   cross             check the other targets, under emulation where it can run them
+  executor ARCH     build the executor for aarch64 or x86_64, and print the command that starts it
   bench [ROW...]    measure against LLVM's ORC; `bench --help` lists the options";
 
 fn main() -> Result<()> {
@@ -29,6 +31,10 @@ fn main() -> Result<()> {
         ["bench", rest @ ..] => run_optimised(&sh, "bench", rest),
         ["test"] => test(&sh),
         ["cross"] => cross::check(&sh),
+        ["executor", architecture] => {
+            println!("{}", executor::command(&sh, architecture)?);
+            Ok(())
+        }
         [] | ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(())

@@ -56,6 +56,11 @@ impl Inputs {
         builder
     }
 
+    /// Searches the libraries of the target `triple` after those of `-L`, if it is a foreign one.
+    pub(crate) fn search_for(&mut self, triple: &str) {
+        self.directories.extend(orc_jit::orc_link::cross_directories(triple));
+    }
+
     /// Opens the files and libraries, in the order in which they were given.
     pub(crate) fn open(&self, matches: &ArgMatches) -> Result<Vec<Input>> {
         self.with_libraries(self.open_files(), matches, true)

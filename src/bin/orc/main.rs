@@ -4,6 +4,7 @@
 #![no_main]
 
 mod arguments;
+mod executor;
 mod inputs;
 mod link;
 mod run;

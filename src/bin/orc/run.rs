@@ -3,10 +3,13 @@
 use std::ffi::{CString, OsString, c_int};
 use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{ArgMatches, Args};
+use orc_jit::orc_core::Executor;
 
+use crate::executor;
 use crate::inputs::Inputs;
 
 /// Run the inputs as one program
@@ -16,6 +19,10 @@ use crate::inputs::Inputs;
 pub(crate) struct Run {
     #[command(flatten)]
     inputs: Inputs,
+
+    /// Run the code in the process that COMMAND starts, such as `orc-executor`
+    #[arg(long, value_name = "COMMAND")]
+    executor: Option<OsString>,
 
     /// Tell debuggers about the code
     #[arg(short = 'g')]
@@ -35,7 +42,7 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub(crate) fn execute(self, matches: &ArgMatches) -> Result<c_int> {
+    pub(crate) fn execute(mut self, matches: &ArgMatches) -> Result<c_int> {
         if self.stats {
             crate::stats::report_at_exit()?;
         }
@@ -43,13 +50,22 @@ impl Run {
         let arguments =
             name.chain(self.arguments).map(|argument| CString::new(argument.into_vec()));
         let arguments = arguments.collect::<Result<_, _>>()?;
-        let builder = self.inputs.builder().debugger(self.debugger).profiler(self.perf);
+        let mut builder = self.inputs.builder().debugger(self.debugger).profiler(self.perf);
+        let remote = self.executor.as_deref().map(executor::start).transpose()?.map(Arc::new);
+        if let Some(remote) = &remote {
+            remote.remote_triple().inspect(|triple| self.inputs.search_for(triple));
+            builder = builder.executor(remote.clone());
+        }
         // The program's threads and exit handlers may run until the very end.
         let jit = ManuallyDrop::new(builder.build()?);
         // SAFETY: running this program is what the user has asked for.
-        unsafe {
+        let returned = unsafe {
             jit.add_program(self.inputs.open(matches)?, &self.inputs.entry)?;
-            Ok(jit.run_main(&self.inputs.entry, arguments)?)
+            jit.run_main(&self.inputs.entry, arguments)
+        };
+        match remote {
+            Some(remote) => executor::finish(&remote, returned),
+            None => Ok(returned?),
         }
     }
 }

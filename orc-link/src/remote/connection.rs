@@ -1,0 +1,191 @@
+//! The JIT's side of a connection, from the greeting to the executor's end.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use orc_core::{ExecutorError, FailureHandler, FirstCall};
+use serde::de::DeserializeOwned;
+
+use super::channel::{Channel, lock};
+use super::child::Child;
+use super::protocol::{
+    self, Callback, Description, Destination, Envelope, Failure, Handle, Quick, Request, Run,
+};
+use super::{RemoteError, greeting, signals};
+
+/// How long an executor may take to introduce itself, and to exit once nothing needs it.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A function of the JIT's that the executor may ask for.
+#[derive(Clone)]
+pub(super) enum Service {
+    Handler(Arc<dyn Fn(u64) -> u64 + Send + Sync>),
+    FirstCall(FirstCall, FailureHandler),
+}
+
+/// Withdraws a [`Service`] when dropped.
+#[derive(Debug)]
+pub(super) struct Offer {
+    shared: Weak<Shared>,
+    pub(super) handle: Handle,
+}
+
+impl Drop for Offer {
+    fn drop(&mut self) {
+        if let Some(shared) = self.shared.upgrade().filter(|it| !it.channel.is_forked()) {
+            // What the function owns is dropped after the lock.
+            let _service = lock(&shared.services).remove(&self.handle);
+        }
+    }
+}
+
+/// Held by everything that lives in the executor. Dropping it ends the executor.
+pub(super) struct Connection {
+    pub(super) shared: Arc<Shared>,
+    last_handle: AtomicU64,
+}
+
+/// What the listening thread holds too.
+pub(super) struct Shared {
+    pub(super) channel: Channel<Request>,
+    pub(super) child: Option<Child>,
+    services: Mutex<HashMap<Handle, Service>>,
+}
+
+impl Connection {
+    /// Takes over streams on which the JIT's greeting has been sent.
+    pub(super) fn open(
+        [input, output]: [File; 2],
+        child: Option<Child>,
+    ) -> Result<(Self, Description), RemoteError> {
+        let channel = Channel::new(output);
+        let shared = Arc::new(Shared { channel, child, services: Mutex::default() });
+        let listener = Arc::clone(&shared);
+        if let Err(cause) = signals::spawn_deaf("orc-listen", move || listener.listen(input)) {
+            return Err(shared.conclude(cause.into()));
+        }
+        let description = shared.await_description().map_err(|error| {
+            shared.abandon();
+            match error {
+                RemoteError::Version { .. } => error,
+                _ => RemoteError::NotAnExecutor(Box::new(error)),
+            }
+        })?;
+        Ok((Self { shared, last_handle: AtomicU64::new(protocol::PROCESS) }, description))
+    }
+
+    pub(super) fn new_handle(&self) -> Handle {
+        self.last_handle.fetch_add(1, Relaxed) + 1
+    }
+
+    pub(super) fn offer(&self, handle: Handle, service: Service) -> Offer {
+        if !self.shared.channel.is_forked() {
+            lock(&self.shared.services).insert(handle, service);
+        }
+        Offer { shared: Arc::downgrade(&self.shared), handle }
+    }
+
+    pub(super) fn call<T: DeserializeOwned>(&self, request: Quick) -> Result<T, ExecutorError> {
+        self.shared.channel.call(Request::Quick(request))
+    }
+
+    pub(super) fn post(&self, request: Quick) -> Result<(), ExecutorError> {
+        Ok(self.shared.channel.post(Request::Quick(request))?)
+    }
+
+    pub(super) fn run<T: DeserializeOwned>(&self, request: Run) -> Result<T, ExecutorError> {
+        self.shared.channel.call(Request::Run(request))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if self.shared.channel.is_forked() {
+            return;
+        }
+        let _ = self.shared.channel.exchange(Request::Run(Run::Exit(0)), PATIENCE);
+        self.shared.abandon();
+    }
+}
+
+impl Shared {
+    fn await_description(&self) -> Result<Description, RemoteError> {
+        let answer = self.channel.exchange(Request::Quick(Quick::Describe), PATIENCE)?;
+        Ok(postcard::from_bytes(&answer?)?)
+    }
+
+    /// Stops waiting for the executor to end by itself.
+    fn abandon(&self) {
+        if let Some(child) = &self.child {
+            child.kill();
+            self.channel.await_ending();
+        }
+        self.channel.close();
+    }
+
+    fn listen(self: Arc<Self>, input: File) {
+        let mut input = BufReader::new(input);
+        let error = match greeting::expect(greeting::EXECUTOR, &mut input) {
+            Ok(()) => {
+                self.channel.listen(input, |envelope, callback| self.serve(envelope, callback))
+            }
+            Err(error) => error,
+        };
+        self.channel.end(self.conclude(error));
+    }
+
+    /// Waits for the process, and returns the best account of why the connection is over.
+    fn conclude(&self, error: RemoteError) -> RemoteError {
+        let Some(child) = &self.child else { return error };
+        if matches!(error, RemoteError::Disconnected) {
+            // The program may well go on, having called `exec`.
+            return child.wait().map_or(error, RemoteError::Ended);
+        }
+        child.kill();
+        child.wait();
+        error
+    }
+
+    /// Has another thread serve a callback, which may wait for answers from the listener.
+    fn serve(self: &Arc<Self>, envelope: Envelope, callback: Callback) {
+        let (this, ticket) = (Arc::clone(self), envelope.ticket);
+        let work = move || {
+            let answer = AssertUnwindSafe(|| this.answer(callback));
+            let answer = this.channel.serving(ticket, || catch_unwind(answer));
+            let panicked = |_| Err(Failure::Other("the JIT panicked".to_owned()));
+            drop(this.channel.reply(ticket, answer.unwrap_or_else(panicked)));
+        };
+        if let Some(give) = self.channel.caller_behind(envelope) {
+            give(Box::new(work));
+        } else if let Err(cause) = signals::spawn_deaf("orc-callback", work) {
+            drop(self.channel.reply(ticket, Err(Failure::Other(cause.to_string()))));
+        }
+    }
+
+    fn answer(&self, callback: Callback) -> protocol::Answer {
+        let (Callback::Handler { number: handle, .. } | Callback::FirstCall { stubs: handle, .. }) =
+            callback;
+        let service = lock(&self.services).get(&handle).cloned();
+        match (callback, service) {
+            (Callback::Handler { argument, .. }, Some(Service::Handler(handler))) => {
+                protocol::answer(handler(argument))
+            }
+            (
+                Callback::FirstCall { index, .. },
+                Some(Service::FirstCall(first_call, on_failure)),
+            ) => {
+                let landing = on_failure
+                    .land(first_call(index))
+                    .map_err(|error| Failure::Other(error.to_string()))?;
+                protocol::answer(Destination::from(landing))
+            }
+            _ => Err(Failure::Other(format!("the JIT offers no such service as number {handle}"))),
+        }
+    }
+}
