@@ -44,7 +44,7 @@ mod transform;
 pub use bitcode::is_bitcode;
 pub use compile::{CompileLayer, Compiler, LlvmCompiler};
 pub use error::Error;
-pub use llvm::Context;
+pub use llvm::{Context, abandon_after_crash};
 pub use llvm_sys;
 pub use module::Module;
 pub use target::{Level, Target};

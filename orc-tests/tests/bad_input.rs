@@ -311,6 +311,31 @@ mod ir {
         }
     }
 
+    /// Only the undamaged `main` runs, so a signal could only be LLVM's.
+    #[test]
+    fn bitcode_that_crashes_llvm() {
+        let fixture = Fixture::new(
+            "//- main.c
+            int main(void) { return 0; }
+            //- victim.cpp
+            struct Shape { virtual double area() const; int sides; };
+            double Shape::area() const { try { throw sides; } catch (int n) { return n * 0.5; } }",
+        )
+        .build("$CC -c main.c; $CXX -g -fdebug-compilation-dir=. -c -emit-llvm victim.cpp");
+        let whole = fixture.read("victim.bc");
+        let crashed = (8..whole.len()).step_by(37).filter(|&position| {
+            let mut bytes = whole.clone();
+            bytes[position] ^= 0x24;
+            fixture.write("damaged.bc", bytes);
+            let outcome = fixture.orc("run -O0 main.o damaged.bc -l stdc++");
+            if !outcome.status.success() {
+                outcome.refuses(&["damaged.bc"]);
+            }
+            outcome.stderr.contains("crashed")
+        });
+        assert_eq!(crashed.take(2).count(), 2, "no damage here tests the handler");
+    }
+
     #[test]
     fn c_source() {
         Fixture::new(MAIN).orc("run main.c").refuses(&["main.c", "expected"]);

@@ -80,3 +80,18 @@ pub(super) fn abandon(reason: impl FnOnce() -> String) {
         exit.suspend(reason());
     }
 }
+
+/// For a program's own handler of `SIGSEGV` and its kin; this crate installs none. If the thread
+/// crashed in this crate's LLVM work, calls `first` and makes that work fail with
+/// [`Error::Fatal`], never to return. Otherwise it does nothing.
+///
+/// # Safety
+///
+/// The handler must run on the thread's current stack, with its signal not blocked. The crash may
+/// have followed any damage to memory, so the process should report the error and end.
+pub unsafe fn abandon_after_crash(first: impl FnOnce()) {
+    abandon(|| {
+        first();
+        "it crashed, as it can on damaged bitcode".into()
+    });
+}

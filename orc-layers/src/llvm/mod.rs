@@ -16,6 +16,7 @@ mod variables;
 pub(crate) use body::Constructs;
 pub(crate) use child::in_child;
 pub use context::Context;
+pub use enter::abandon_after_crash;
 pub(crate) use enter::enter;
 pub(crate) use function::{Attribute, Function};
 pub(crate) use global::{Global, Kind};

@@ -4,6 +4,8 @@
 #![no_main]
 
 mod arguments;
+#[cfg(feature = "llvm")]
+mod crashes;
 mod executor;
 mod inputs;
 mod link;
@@ -28,6 +30,8 @@ enum Command {
 
 #[unsafe(no_mangle)]
 extern "C" fn main() -> c_int {
+    #[cfg(feature = "llvm")]
+    crashes::report_those_of_llvm();
     execute().unwrap_or_else(|error| {
         // If standard error cannot be written to, the status still tells.
         let _ = writeln!(std::io::stderr(), "orc: {error:#}");
