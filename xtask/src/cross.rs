@@ -12,6 +12,7 @@ pub(crate) fn check(sh: &Shell) -> Result<()> {
 }
 
 fn aarch64_linux(sh: &Shell, toolchain: &Toolchain) -> Result<()> {
+    toolchain.install_libraries(sh)?;
     toolchain.cargo(sh).args(["test", "--target", AARCH64_LINUX, "--package", "orc-core"]).run()?;
     Ok(())
 }

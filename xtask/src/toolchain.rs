@@ -17,14 +17,14 @@ pub(crate) const AARCH64_LINUX: &str = "aarch64-unknown-linux-gnu";
 const SYSTEM_ROOT: &str = "/usr/aarch64-linux-gnu";
 
 /// This is the oldest Rust that we support, so the foreign checks test that claim too.
-const PACKAGES: [&str; 6] = [
+const RUST: &[&str] = &[
     "rust=1.94.0",
     "rust-std-x86_64-unknown-linux-gnu=1.94.0",
     "rust-std-aarch64-unknown-linux-gnu=1.94.0",
     "rust-std-x86_64-apple-darwin=1.94.0",
     "rust-std-aarch64-apple-darwin=1.94.0",
-    "qemu-execve-aarch64=10.2.2",
 ];
+const QEMU: &[&str] = &["qemu-execve-aarch64=10.2.2"];
 
 /// Installs micromamba in the directory that is its argument.
 const FETCH_MICROMAMBA: &str = "\
@@ -51,21 +51,22 @@ impl Toolchain {
         let cache = sh.var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home);
         let cache = sh.create_dir(cache.context("HOME is not set")?.join("orc-jit"))?;
         let toolchain = Self { cache, target_directory: crate::side_target(sh, "cross") };
-        toolchain.once(sh, "tools", &PACKAGES.join(" "), |prefix| {
-            let micromamba = toolchain.micromamba(sh)?;
-            cmd!(sh, "{micromamba} create --yes --quiet --prefix {prefix} --channel conda-forge")
-                .arg("--no-deps")
-                .args(PACKAGES)
-                .run()?;
-            Ok(())
-        })?;
+        // Rust's dependencies would bring a C compiler that hides the system's.
+        for (name, packages) in [("rust", RUST), ("qemu", QEMU)] {
+            let options = (name == "rust").then_some("--no-deps");
+            toolchain.once(sh, name, &packages.join(" "), |prefix| {
+                let micromamba = toolchain.micromamba(sh)?;
+                let create = cmd!(sh, "{micromamba} create --yes --quiet --prefix {prefix}");
+                Ok(create.args(["--channel", "conda-forge"]).args(options).args(packages).run()?)
+            })?;
+        }
         Ok(toolchain)
     }
 
     /// `cargo`, which can build for AArch64 Linux and run the result, and check for both Apple
     /// targets. It has a target directory of its own.
     pub(crate) fn cargo<'a>(&self, sh: &'a Shell) -> Cmd<'a> {
-        let programs = self.cache.join("tools/bin");
+        let programs = self.cache.join("rust/bin");
         let mut path = programs.clone().into_os_string();
         path.push(":");
         path.push(sh.var_os("PATH").unwrap_or_default());
@@ -79,9 +80,54 @@ impl Toolchain {
     /// The words that go before an AArch64 program to run it. The program can start others of
     /// either architecture.
     pub(crate) fn emulator(&self) -> Vec<String> {
-        let qemu = self.cache.join("tools/bin/qemu-aarch64").display().to_string();
-        let settings = [format!("QEMU_EXECVE={qemu}"), format!("QEMU_LD_PREFIX={SYSTEM_ROOT}")];
-        ["env".into()].into_iter().chain(settings).chain([qemu]).collect()
+        let qemu = self.cache.join("qemu/bin/qemu-execve-aarch64").display().to_string();
+        self.in_aarch64_system([format!("QEMU_EXECVE={qemu}"), qemu])
+    }
+
+    fn in_aarch64_system(&self, command: [String; 2]) -> Vec<String> {
+        let further = self.library_path();
+        let settings = format!("env QEMU_LD_PREFIX={SYSTEM_ROOT} LD_LIBRARY_PATH={further}");
+        [settings].iter().chain(&command).flat_map(|it| it.split(' ')).map(Into::into).collect()
+    }
+
+    /// Where [`install_libraries`](Self::install_libraries) puts them, as a search path.
+    pub(crate) fn library_path(&self) -> String {
+        let root = self.cache.join("libraries").display().to_string();
+        format!("{root}/usr/lib/aarch64-linux-gnu:{root}/lib/aarch64-linux-gnu")
+    }
+
+    /// Unpacks Debian's AArch64 builds of LLVM and its unwinder. `apt` is given lists and a cache
+    /// of its own, so the machine's packages stay as they are.
+    pub(crate) fn install_libraries(&self, sh: &Shell) -> Result<()> {
+        const WANTED: [&str; 2] = ["libllvm22", "libunwind-19"];
+        // The cross compiler's copies of these are the ones that match its loader.
+        const PRESENT: [&str; 3] = ["libc6_", "libgcc-s1_", "libstdc++6_"];
+        self.once(sh, "libraries", &WANTED.join(" "), |root| {
+            let state = sh.create_temp_dir()?;
+            let state = state.path();
+            sh.create_dir(state.join("lists/partial"))?;
+            sh.create_dir(state.join("archives/partial"))?;
+            sh.write_file(state.join("status"), "")?;
+            let apt = || {
+                cmd!(sh, "apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64")
+                    .args(["-o", &format!("Dir::State::Lists={}/lists", state.display())])
+                    .args(["-o", &format!("Dir::State::Status={}/status", state.display())])
+                    .args(["-o", &format!("Dir::Cache={}", state.display())])
+            };
+            apt().arg("update").ignore_status().run().context("this check needs Debian's apt")?;
+            apt()
+                .args(["install", "--download-only", "--no-install-recommends"])
+                .args(WANTED)
+                .run()?;
+            for file in sh.read_dir(state.join("archives"))? {
+                let name = file.file_name().unwrap_or_default().to_string_lossy();
+                if name.ends_with(".deb") && !PRESENT.iter().any(|it| name.starts_with(it)) {
+                    cmd!(sh, "dpkg-deb --extract {file} {root}").quiet().run()?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(())
     }
 
     /// Debian does not package it, so if the user lacks it, conda's Python library fetches it.

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use orc_core::{Executor, Flags, Segment};
+use orc_core::{Executor, Flags};
 use orc_link::InProcess;
 
 use crate::support::*;
@@ -17,15 +17,21 @@ unsafe fn builtin<F>(name: &str) -> F {
 
 #[test]
 fn every_kind_of_support_function_is_there() {
-    let names = "__divti3 __udivmodti4 __floattidf __fixunsxfti __popcountdi2 __powidf2 __mulsc3 \
-        __divdc3 __mulxc3 __multc3 __addtf3 __addvsi3 __mulvti3 __mulosi4 __mulodi4 __muloti4 \
-        __extendhfsf2 __truncsfhf2 __truncdfhf2 __truncxfhf2 __gnu_h2f_ieee __gnu_f2h_ieee \
-        __truncsfbf2 __atomic_load __atomic_compare_exchange __atomic_fetch_add_16 \
-        __atomic_is_lock_free __atomic_feraiseexcept atomic_flag_test_and_set \
-        __cpu_indicator_init __stack_chk_fail_local __gcc_personality_v0 rust_eh_personality \
-        __emutls_get_address __clear_cache __cxa_at_quick_exit __register_atfork stat fmod sincos";
+    let names = "__divti3 __udivmodti4 __floattidf __popcountdi2 __powidf2 __mulsc3 __divdc3 \
+        __multc3 __addtf3 __addvsi3 __mulvti3 __mulosi4 __mulodi4 __muloti4 __extendhfsf2 \
+        __truncsfhf2 __truncdfhf2 __extendhftf2 __trunctfhf2 __gnu_h2f_ieee __gnu_f2h_ieee \
+        __floattihf __floatuntihf __fixhfti __fixunshfti __mulhc3 __divhc3 __truncsfbf2 \
+        __atomic_load __atomic_compare_exchange __atomic_fetch_add_16 __atomic_is_lock_free \
+        __atomic_feraiseexcept atomic_flag_test_and_set __stack_chk_fail_local \
+        __gcc_personality_v0 rust_eh_personality __emutls_get_address __clear_cache \
+        __cxa_at_quick_exit __register_atfork stat fmod sincos";
+    let particular = if cfg!(target_arch = "aarch64") {
+        "__aarch64_cas16_acq __aarch64_swp1_relax __aarch64_ldadd4_acq_rel __aarch64_ldset8_sync"
+    } else {
+        "__fixunsxfti __mulxc3 __truncxfhf2 __cpu_indicator_init"
+    };
     let process = InProcess::new().process();
-    for name in names.split_whitespace() {
+    for name in names.split_whitespace().chain(particular.split(' ')) {
         let flags = find(&*process, name).map(|symbol| symbol.flags);
         assert_eq!(flags, Some(Flags::EXPORTED | Flags::CALLABLE), "{name}");
     }
@@ -55,7 +61,8 @@ fn arithmetic_and_atomics_give_the_right_answers() {
 #[test]
 fn every_type_rounds_to_bfloat_once_and_to_even() {
     let (executor, (_directory, path)) = (InProcess::new(), build_library("bfloat.c", &[]));
-    let names = ["sf", "df", "xf", "tf", "hf"].map(|from| format!("__trunc{from}bf2"));
+    let long_double = if cfg!(target_arch = "aarch64") { "tf" } else { "xf" };
+    let names = ["sf", "df", long_double, "tf", "hf"].map(|from| format!("__trunc{from}bf2"));
     let names =
         names.iter().map(String::as_str).chain(["__floattibf", "__floatuntibf", "__extendbfsf2"]);
     let functions = names.map(|it| address_of(&*executor.process(), it).get()).collect::<Vec<_>>();
@@ -70,10 +77,11 @@ fn every_type_rounds_to_bfloat_once_and_to_even() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn the_description_of_the_processor_is_right_and_within_reach() {
     alone(|| {
         let executor = InProcess::new();
-        let object = Constant::new(&executor, 0).0.address(Segment::Code);
+        let object = Constant::new(&executor, 0).0.address(orc_core::Segment::Code);
         let word = |name, index| {
             let address = address_of(&*executor.process(), name);
             assert!(address.get().abs_diff(object.get()) < 1 << 30);

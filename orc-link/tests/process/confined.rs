@@ -5,6 +5,7 @@ use std::ffi::c_long;
 use orc_core::{ExecutorError, Memory, Segment};
 use orc_link::InProcess;
 
+use crate::machine_code::{NOP, returning};
 use crate::support::*;
 
 /// Makes a system call fail on this thread from now on, as a sandbox would.
@@ -51,8 +52,8 @@ fn exercise() -> u64 {
         write(&mut *memory, Segment::Constants, &[1; 5000]);
         write(&mut *memory, Segment::Constants, &[2]);
         assert_eq!(read(&*memory, Segment::Constants, 2), [2, 1]);
-        let mut code = vec![0x90; MIB as usize];
-        code[MIB as usize - 6..].copy_from_slice(&[0xb8, round as u8, 0, 0, 0, 0xc3]);
+        let end = returning(round);
+        let code = [NOP.repeat((MIB as usize - end.len()) / NOP.len()), end].concat();
         write(&mut *memory, Segment::Code, &code);
         assert_permissions(&*memory);
         assert_eq!(Constant(memory).call(), round);
@@ -91,7 +92,7 @@ fn a_packed_object_can_be_written_after_the_memory_file_is_lost() {
     alone(|| {
         let executor = InProcess::new();
         let neighbour = Constant::new(&executor, 1);
-        let unwritten = executor.allocate(&request(6, 0, 0)).unwrap();
+        let unwritten = executor.allocate(&request(12, 0, 0)).unwrap();
         refuse(libc::SYS_pwrite64);
         assert_eq!((Constant::in_memory(unwritten, 2).call(), neighbour.call()), (2, 1));
         assert_eq!(exercise(), 4096);

@@ -88,7 +88,7 @@ fn the_systems_libraries_are_found_in_a_form_that_can_be_used() {
             unsafe { InProcess::new().open_library(file) }.unwrap();
         }
     }
-    let from_compiler = std::process::Command::new("cc").arg("-print-file-name=libgcc.a").output();
+    let from_compiler = crate::support::compiler(false).arg("-print-file-name=libgcc.a").output();
     let from_compiler = String::from_utf8(from_compiler.unwrap().stdout).unwrap();
     assert_eq!(find_library("gcc", &[]).unwrap(), [Path::new(from_compiler.trim())]);
 }

@@ -5,6 +5,7 @@ mod calls;
 mod confined;
 mod exit;
 mod library_search;
+mod machine_code;
 mod memory;
 mod support;
 mod symbols;

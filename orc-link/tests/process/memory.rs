@@ -278,10 +278,10 @@ fn the_program_may_close_our_descriptor_and_reuse_its_number() {
 fn a_child_that_skipped_the_fork_handlers_writes_its_own_code_too() {
     alone(|| {
         let executor = InProcess::new();
-        let memory = executor.allocate(&request(6, 0, 0)).unwrap();
+        let memory = executor.allocate(&request(12, 0, 0)).unwrap();
         // SAFETY: no other thread holds a lock, and the parent waits for the child.
         unsafe {
-            let child = libc::syscall(libc::SYS_fork) as i32;
+            let child = libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) as i32;
             if child == 0 {
                 libc::_exit(Constant::in_memory(memory, 7).call() as i32);
             }

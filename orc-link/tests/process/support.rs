@@ -11,6 +11,8 @@ use orc_core::{
 use orc_link::InProcess;
 use tempfile::TempDir;
 
+use crate::machine_code::{self, RELAY_SIZE};
+
 pub(crate) const MIB: u64 = 1 << 20;
 
 pub(crate) fn request(code: u64, constants: u64, data: u64) -> MemoryRequest {
@@ -44,8 +46,7 @@ impl Constant {
     }
 
     pub(crate) fn in_memory(mut memory: Box<dyn Allocation>, value: u32) -> Self {
-        // mov eax, value; ret
-        write(&mut *memory, Segment::Code, &[&[0xb8][..], &value.to_le_bytes(), &[0xc3]].concat());
+        write(&mut *memory, Segment::Code, &machine_code::returning(value));
         Self(memory)
     }
 
@@ -64,23 +65,24 @@ pub(crate) struct Assembly {
 }
 
 impl Assembly {
-    /// The functions start after `lead` bytes, and their frames have `8 + 16 * shape` bytes.
+    /// The functions start after `lead` bytes, and their frames grow with their `shapes`.
     pub(crate) fn new(lead: usize, shapes: &[u8]) -> Self {
         let mut bytes = vec![0xcc; lead];
-        for frame in shapes.iter().map(|shape| 8 + 16 * shape) {
-            // sub rsp, frame; xchg rdi, rsi; call rsi; add rsp, frame; ret
-            bytes.extend([0x48, 0x83, 0xec, frame, 0x48, 0x87, 0xf7, 0xff, 0xd6]);
-            bytes.extend([0x48, 0x83, 0xc4, frame, 0xc3, 0xcc, 0xcc]);
+        let relays = shapes.iter().copied().map(machine_code::relay);
+        for (index, (code, _)) in relays.clone().enumerate() {
+            bytes.extend(code);
+            bytes.resize(lead + RELAY_SIZE * (index + 1), 0xcc);
         }
         let frames = bytes.len();
-        // Addresses are relative; the frame starts at rsp + 8, with the return address below it.
-        bytes.extend(b"\x14\0\0\0\0\0\0\0\x01zR\0\x01\x78\x10\x01\x1b\x0c\x07\x08\x90\x01\0\0");
+        bytes.extend(machine_code::COMMON_ENTRY);
         let mut functions = Vec::new();
-        for (index, shape) in shapes.iter().enumerate() {
-            let (start, at) = (lead + 16 * index, bytes.len());
-            let fields = [20, (at + 4 - frames) as i32, start as i32 - (at as i32 + 8), 14];
+        for (index, (code, unwinding)) in relays.enumerate() {
+            let (start, at) = (lead + RELAY_SIZE * index, bytes.len());
+            let distance = start as i32 - (at as i32 + 8);
+            let fields = [20, (at + 4 - frames) as i32, distance, code.len() as i32];
             bytes.extend(fields.into_iter().flat_map(i32::to_le_bytes));
-            bytes.extend([0, 0x44, 0x0e, 16 + 16 * shape, 0x49, 0x0e, 8, 0]);
+            bytes.push(0);
+            bytes.extend(unwinding);
             functions.push((start as u64, at as u64));
         }
         bytes.extend([0; 4]);
@@ -164,11 +166,17 @@ pub(crate) fn is_loaded(name: &CStr) -> bool {
     }
 }
 
+/// The C or C++ compiler for the processor that the tests run on.
+pub(crate) fn compiler(is_cpp: bool) -> Command {
+    let (variable, usual) = if is_cpp { ("CXX", "c++") } else { ("CC", "cc") };
+    Command::new(std::env::var_os(variable).unwrap_or(usual.into()))
+}
+
 /// Builds a file of `fixtures` into a shared library, which lasts as long as the directory.
 pub(crate) fn build_library(source: &str, flags: &[&str]) -> (TempDir, PathBuf) {
     let directory = tempfile::tempdir().unwrap();
     let library = directory.path().join("libfixture.so");
-    let status = Command::new(if source.ends_with(".cpp") { "c++" } else { "cc" })
+    let status = compiler(source.ends_with(".cpp"))
         .args(["-shared", "-fPIC", "-O1", "-o"])
         .arg(&library)
         .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/process/fixtures").join(source))
@@ -187,8 +195,12 @@ pub(crate) fn launch(launcher: &[&str], body: impl FnOnce()) -> Option<Output> {
         body();
         return None;
     }
-    let mut command = Command::new("env");
-    command.args(launcher).arg(std::env::current_exe().unwrap()).env(ALONE, "1");
+    // As `env` would. That program cannot start this one if this one runs in an emulator.
+    let settings = launcher.iter().map_while(|word| word.split_once('='));
+    let words = launcher[settings.clone().count()..].iter().map(PathBuf::from);
+    let mut words = words.chain([std::env::current_exe().unwrap()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).envs(settings).env(ALONE, "1");
     command.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]);
     Some(command.output().unwrap())
 }

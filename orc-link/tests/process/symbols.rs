@@ -25,11 +25,12 @@ fn a_batch_tells_functions_from_data_and_from_what_is_missing() {
 #[test]
 fn a_version_can_be_named() {
     let process = InProcess::new().process();
-    let default = address_of(&*process, "realpath");
-    assert_eq!(address_of(&*process, "realpath@GLIBC_2.3"), default);
-    assert_eq!(address_of(&*process, "realpath@@GLIBC_2.3"), default);
-    assert_ne!(address_of(&*process, "realpath@GLIBC_2.2.5"), default);
-    assert_eq!(find(&*process, "realpath@GLIBC_0"), None);
+    let default = address_of(&*process, "glob");
+    let oldest = if cfg!(target_arch = "aarch64") { "glob@GLIBC_2.17" } else { "glob@GLIBC_2.2.5" };
+    assert_eq!(address_of(&*process, "glob@GLIBC_2.27"), default);
+    assert_eq!(address_of(&*process, "glob@@GLIBC_2.27"), default);
+    assert_ne!(address_of(&*process, oldest), default);
+    assert_eq!(find(&*process, "glob@GLIBC_0"), None);
 }
 
 #[test]
@@ -110,8 +111,7 @@ fn the_cpp_runtime_does_not_hide_our_replacements() {
 fn the_loader_answers_questions_from_and_about_an_arena() {
     let executor = InProcess::new();
     let mut memory = executor.allocate(&request(16, 0, 0)).unwrap();
-    // push rax; call rdx; pop rcx; ret
-    write(&mut *memory, orc_core::Segment::Code, &[0x50, 0xff, 0xd2, 0x59, 0xc3]);
+    write(&mut *memory, orc_core::Segment::Code, crate::machine_code::CALL_THIRD);
     type Call = extern "C" fn(*mut libc::c_void, *const libc::c_char, *const ()) -> *const ();
     // SAFETY: that is what was assembled.
     let call = unsafe { function::<Call>(memory.address(orc_core::Segment::Code)) };

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use orc_core::{Address, Executor, Memory};
 use orc_link::InProcess;
 
+use crate::machine_code::RELAY_SIZE;
 use crate::support::*;
 
 /// Puts LLVM's unwinder in front of libgcc's.
@@ -97,9 +98,9 @@ fn foreign_memory() {
         (Address::from_ptr(page), assembly.register(&executor, Address::from_ptr(page)))
     };
     assert_unwinds(base);
-    assert_unwinds(base + 16);
+    assert_unwinds(base + RELAY_SIZE as u64);
     drop(registration);
-    assert!(!is_described(base + 9) && !is_described(base + 25));
+    assert!(!is_described(base + 9) && !is_described(base + RELAY_SIZE as u64 + 9));
 }
 
 fn cpp_exception() {

@@ -1,10 +1,13 @@
-//! The instructions with which compiled code reaches a thread-local variable.
+//! The ways in which compiled code reaches a thread-local variable.
 
-use std::arch::asm;
 use std::ffi::{c_int, c_void};
 
 use orc_core::{Address, Executor, Extent, Name, ThreadLocal, ThreadLocalBlock};
 use orc_link::InProcess;
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+pub(crate) mod arch;
 
 pub(crate) type Destructor = extern "C" fn(*mut c_void);
 pub(crate) type ThreadAtExit = unsafe extern "C" fn(Destructor, *mut c_void, u64) -> c_int;
@@ -45,10 +48,7 @@ pub(crate) struct Word(pub(crate) u64);
 impl Word {
     /// Initial and local exec.
     pub(crate) fn fixed(offset: i64) -> Self {
-        let mut address = offset as u64;
-        // SAFETY: reads the thread pointer.
-        unsafe { asm!("add {}, fs:0", inout(reg) address) };
-        Self(address)
+        Self(arch::thread_pointer().wrapping_add_signed(offset))
     }
 
     pub(crate) fn get(self) -> u64 {
@@ -84,27 +84,14 @@ impl Variable {
         Self::new(at(block, 0))
     }
 
-    /// General and local dynamic, with the misaligned stack of an old compiler.
+    /// General and local dynamic.
     pub(crate) fn by_index(&self) -> Word {
-        let address;
-        // SAFETY: calls `__tls_get_addr` with an index.
-        unsafe {
-            asm!(
-                "push rax", "call rax", "pop rcx",
-                inout("rax") self.get_address => address,
-                in("rdi") &self.index,
-                clobber_abi("C"),
-            );
-        }
-        Word(address)
+        Word(arch::call_get_address(self))
     }
 
     /// TLSDESC.
     pub(crate) fn by_descriptor(&self) -> Word {
-        let offset;
-        // SAFETY: a resolver changes only `rax` and the flags.
-        unsafe { asm!("call [rax]", inout("rax") &raw const self.descriptor => offset) };
-        Word::fixed(offset)
+        Word::fixed(arch::call_resolver(self))
     }
 
     /// The place on which both dynamic models agree.

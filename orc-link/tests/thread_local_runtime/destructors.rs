@@ -156,7 +156,8 @@ fn one_that_nothing_keeps_alive_is_refused() {
 
 #[test]
 fn one_in_jit_memory_does_not_pass_for_the_hosts() {
-    const TRAP: [u8; 2] = [0x0f, 0x0b];
+    // `ud2` on x86-64, and `udf` on AArch64.
+    const TRAP: [u8; 4] = [0x0f, 0x0b, 0, 0];
     let request = MemoryRequest::new(Segments::from_fn(|_| Extent { size: 8, align: 8 }));
     let mut memory = executor().allocate(&request).unwrap();
     memory.write(&[Write { segment: Segment::Code, offset: 0, bytes: &TRAP }]).unwrap();

@@ -1,14 +1,14 @@
 //! x86-64, under the System V ABI.
 
 use std::arch::naked_asm;
-use std::arch::x86_64::__m128i;
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 
 use orc_core::fork::Lock;
 use orc_core::{Address, Architecture, ExecutorError, MemoryRequest, Segment, Segments, Write};
-use rustc_apfloat::ieee::{BFloat, Double, Half, Quad, Single, X87DoubleExtended};
-use rustc_apfloat::{Float, FloatConvert};
+use rustc_apfloat::ieee::X87DoubleExtended;
 
+use super::bfloat::{self, to_bfloat};
 use crate::process::call::personality;
 use crate::process::memory::Allocator;
 
@@ -18,9 +18,21 @@ pub(in crate::process) const ELF_MACHINE: u16 = libc::EM_X86_64;
 /// `endbr64; ret`, and padding.
 pub(in crate::process) const EMPTY_FUNCTION: [u8; 8] = [0xf3, 0x0f, 0x1e, 0xfa, 0xc3, 0, 0, 0];
 
+/// The type that travels as a 128-bit float does.
+pub(super) type Vector = std::arch::x86_64::__m128i;
+
 /// What the C library passes to the resolver of an indirect function: nothing.
 pub(in crate::process) fn resolver_arguments() -> [usize; 3] {
     [0; 3]
+}
+
+/// Instruction fetches see stores without any cache maintenance.
+pub(in crate::process) fn publish_instructions(_code: Range<usize>) {}
+
+/// A function that returns `value`.
+pub(in crate::process) fn function_returning(value: u8) -> [u8; 10] {
+    // endbr64; mov eax, value; ret
+    [0xf3, 0x0f, 0x1e, 0xfa, 0xb8, value, 0, 0, 0, 0xc3]
 }
 
 /// Calls `function` with three arguments, from a frame whose unwinding [`personality`] decides.
@@ -80,15 +92,8 @@ pub(in crate::process) fn builtin(name: &[u8]) -> Result<Option<Address>, Execut
         b"__cpu_model" => return cpu_description().map(Some),
         b"__cpu_features2" => return Ok(Some(cpu_description()? + size_of::<CpuModel>() as u64)),
         b"__cpu_indicator_init" => __cpu_indicator_init as *const (),
-        b"__extendbfsf2" => bfloat_to_single as _,
-        b"__truncsfbf2" => single_to_bfloat as _,
-        b"__trunchfbf2" => half_to_bfloat as _,
-        b"__truncdfbf2" => double_to_bfloat as _,
         b"__truncxfbf2" => extended_to_bfloat as _,
-        b"__trunctfbf2" => quad_to_bfloat as _,
-        b"__floattibf" => signed_to_bfloat as _,
-        b"__floatuntibf" => unsigned_to_bfloat as _,
-        _ => return Ok(None),
+        _ => return Ok(bfloat::find(name).map(Address::from_ptr)),
     };
     Ok(Some(Address::from_ptr(function)))
 }
@@ -122,53 +127,7 @@ fn cpu_description() -> Result<Address, ExecutorError> {
     Ok(*COPY.lock().get_or_insert_with(|| Box::leak(copy).address(Segment::Data)))
 }
 
-// libgcc has the conversions for `__bf16` only from version 13 on. A 16-bit float travels in the
-// low bits of a vector register, so these functions pass it as the low bits of an `f32`.
-
-fn in_register(value: BFloat) -> f32 {
-    f32::from_bits(value.to_bits() as u32)
-}
-
-fn to_bfloat<F: FloatConvert<BFloat>>(bits: u128) -> f32 {
-    in_register(F::from_bits(bits).convert(&mut false).value)
-}
-
-extern "C" fn bfloat_to_single(value: f32) -> f32 {
-    f32::from_bits(value.to_bits() << 16)
-}
-
-/// Follows every arithmetic operation on `__bf16`, so it rounds to even directly.
-extern "C" fn single_to_bfloat(value: f32) -> f32 {
-    let bits = value.to_bits();
-    if value.is_nan() {
-        return to_bfloat::<Single>(bits.into());
-    }
-    f32::from_bits((bits + 0x7fff + (bits >> 16 & 1)) >> 16)
-}
-
-extern "C" fn half_to_bfloat(value: f32) -> f32 {
-    to_bfloat::<Half>((value.to_bits() as u16).into())
-}
-
-extern "C" fn double_to_bfloat(value: f64) -> f32 {
-    to_bfloat::<Double>(value.to_bits().into())
-}
-
 /// A `long double` is passed on the stack, as integers are once six registers are taken.
 extern "C" fn extended_to_bfloat(_: u128, _: u128, _: u128, bits: u128) -> f32 {
     to_bfloat::<X87DoubleExtended>(bits & ((1 << 80) - 1))
-}
-
-#[expect(improper_ctypes_definitions, reason = "a `__float128` is passed in a vector register")]
-extern "C" fn quad_to_bfloat(value: __m128i) -> f32 {
-    // SAFETY: both types are 128 plain bits.
-    to_bfloat::<Quad>(unsafe { std::mem::transmute::<__m128i, u128>(value) })
-}
-
-extern "C" fn signed_to_bfloat(value: i128) -> f32 {
-    in_register(BFloat::from_i128(value).value)
-}
-
-extern "C" fn unsigned_to_bfloat(value: u128) -> f32 {
-    in_register(BFloat::from_u128(value).value)
 }

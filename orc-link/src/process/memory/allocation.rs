@@ -8,6 +8,7 @@ use orc_core::{Address, Allocation, ExecutorError, Segment, Segments, Write};
 use super::arena::Arena;
 use super::store::Target;
 use super::{Needs, pages};
+use crate::process::arch;
 
 /// From this size on, data is cleared by renewing its pages, most of which may be untouched.
 const LARGE_DATA: usize = 64 << 10;
@@ -48,7 +49,11 @@ impl Block {
         let address = range.start + offset as usize;
         let target = Target { arena: self.arena, segment, owns_pages: self.owns_pages };
         // SAFETY: the bytes lie in this block, whose code does not run before it is written.
-        unsafe { target.store(address, bytes) }
+        unsafe { target.store(address, bytes) }?;
+        if segment == Segment::Code {
+            arch::publish_instructions(address..address + bytes.len());
+        }
+        Ok(())
     }
 
     /// Keeps the rule that free data is zeros, and writable.
@@ -85,7 +90,6 @@ impl Allocation for Block {
         }
     }
 
-    // On x86-64, instruction fetches see stores without any cache maintenance.
     fn write(&mut self, writes: &[Write<'_>]) -> Result<(), ExecutorError> {
         (writes.iter().filter(|write| !write.bytes.is_empty()))
             .try_for_each(|write| self.store(write))

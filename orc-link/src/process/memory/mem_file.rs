@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, transmute};
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use rustix::mm::Advice;
 
 use super::pages::{self, Mapping};
-use crate::process::LOWEST_DESCRIPTOR;
+use crate::process::{LOWEST_DESCRIPTOR, arch};
 
 const UNOPENED: RawFd = -1;
 
@@ -129,15 +129,27 @@ fn open() -> io::Result<File> {
         rustix::io::fcntl_dupfd_cloexec(&first, LOWEST_DESCRIPTOR).map_or(first, File::from);
     file.seek(SeekFrom::Start(SIGNATURE))?;
 
-    // A kernel may allow the file to be opened, and still not override page permissions.
+    // A kernel may allow the file to be opened, and still not override page permissions. An
+    // emulator may miss the write, and go on running its translation of the code before it.
     let trial = Mapping::new(0, pages::size())?;
-    // SAFETY: the page was mapped just now, and `renew` makes it readable.
-    let written = unsafe {
-        pages::renew(trial.range(), Segment::Code)?;
-        file.write_all_at(&[1], trial.range().start as u64)?;
-        pages::pointer::<u8>(trial.range().start).read_volatile()
-    };
-    if written == 1 { Ok(file) } else { Err(io::ErrorKind::Unsupported.into()) }
+    let start = trial.range().start;
+    // SAFETY: the page was mapped just now.
+    unsafe { pages::renew(trial.range(), Segment::Code) }?;
+    for value in [1, 2] {
+        let code = arch::function_returning(value);
+        file.write_all_at(&code, start as u64)?;
+        arch::publish_instructions(start..start + code.len());
+        // SAFETY: the page is readable, and is called only if it holds the function.
+        let works = unsafe {
+            let function = transmute::<*mut u8, extern "C" fn() -> u8>(pages::pointer(start));
+            std::slice::from_raw_parts(pages::pointer::<u8>(start), code.len()) == code
+                && function() == value
+        };
+        if !works {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+    }
+    Ok(file)
 }
 
 extern "C" fn close_in_child() {

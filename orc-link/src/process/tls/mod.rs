@@ -25,8 +25,8 @@ mod reserve;
 mod surplus;
 mod threads;
 
-#[cfg(target_arch = "x86_64")]
-#[path = "x86_64.rs"]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 
 use orc_core::{Address, ExecutorError, Extent, ThreadLocal, ThreadLocalBlock};
