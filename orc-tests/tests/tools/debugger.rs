@@ -93,6 +93,19 @@ fn a_discarded_copy_gets_no_breakpoint() {
 }
 
 #[test]
+fn a_thread_local_is_not_mistaken_for_the_hosts() {
+    let fixture = Fixture::new(
+        "//- main.c
+         _Thread_local int ours = 42; int plain = 7;
+         int main(void) { return ours - 42; }",
+    )
+    .build("gcc -g -fPIC -c main.c");
+    let commands = "-ex 'break main.c:2' -ex run -ex 'print ours' -ex 'print plain'";
+    let session = fixture.sh(&format!("{GDB} {commands} --args $ORC run -g main.o"));
+    assert_in_order(&output(&session), &["$1 = 7"]);
+}
+
+#[test]
 fn removed_code_is_forgotten() {
     let names = ["first", "second", "third"];
     if is_second_run() {

@@ -3,10 +3,11 @@
 //! A relocatable file has every section at address zero, and its DWARF refers to code and data
 //! through relocations that the link leaves alone.
 
+use gimli::{DW_OP_GNU_push_tls_address, DW_OP_form_tls_address, DwOp};
 use object::read::elf::{ElfFile64, FileHeader, SectionHeader, Sym};
 use object::{
-    LittleEndian as LE, Object as _, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget,
-    elf, pod,
+    CompressionFormat, LittleEndian as LE, Object as _, ObjectSection, ObjectSymbol,
+    RelocationKind, RelocationTarget, elf, pod,
 };
 use orc_core::{Address, Bytes};
 
@@ -40,6 +41,9 @@ pub(in crate::format) fn image(input: &Input) -> Result<Vec<u8>> {
             header.sh_flags.set(LE, elf::SectionFlags(flags));
         }
     }
+    if input.sections.iter().any(|section| section.kind == SectionKind::ThreadLocal) {
+        hide_thread_locals(bytes, &mut image)?;
+    }
     if symbols.is_empty() {
         return Ok(image);
     }
@@ -60,6 +64,32 @@ pub(in crate::format) fn image(input: &Input) -> Result<Vec<u8>> {
         }
     }
     Ok(image)
+}
+
+/// A debugger knows nothing of our thread-local blocks, and would show whatever lies at the same
+/// offset in the executable's. An operation that it does not know makes it give an error instead.
+fn hide_thread_locals(bytes: &[u8], image: &mut [u8]) -> Result<()> {
+    const UNKNOWN_OPERATION: u8 = 0xff;
+    let file = ElfFile64::<LE>::parse(bytes)?;
+    for section in file.sections().filter(|it| it.name_bytes() == Ok(b".debug_info")) {
+        let range = section.compressed_file_range()?;
+        if range.format != CompressionFormat::None {
+            continue;
+        }
+        let contents = records::<u8>(image, range.offset, range.compressed_size as usize)?;
+        for (offset, relocation) in section.relocations() {
+            let RelocationTarget::Symbol(symbol) = relocation.target() else { continue };
+            // The relocation fills in an eight-byte constant, which the operation follows.
+            let operation = contents.get_mut((offset as usize).saturating_add(8));
+            if let Some(operation) = operation
+                && [DW_OP_form_tls_address, DW_OP_GNU_push_tls_address].contains(&DwOp(*operation))
+                && file.symbol_by_index(symbol)?.kind() == object::SymbolKind::Tls
+            {
+                *operation = UNKNOWN_OPERATION;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn records<T: pod::Pod>(image: &mut [u8], offset: u64, count: usize) -> Result<&mut [T]> {
