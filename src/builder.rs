@@ -51,7 +51,7 @@ impl Builder {
     /// The process that runs the code. By default, this one. For another, such as a
     /// [`Remote`](orc_link::Remote), IR is compiled for the baseline CPU of its target.
     pub fn executor(self, executor: Arc<dyn Executor>) -> Self {
-        Self { executor: Some(executor), ..self }
+        Self { executor: Some(executor), tools: self.tools.for_real(), ..self }
     }
 
     /// Links with `linker` instead of an [`ObjectLinker`]. It must link for the JIT's executor.
@@ -82,7 +82,10 @@ impl Builder {
         let stack = Stack {
             #[cfg(feature = "llvm")]
             modules: {
-                let target = executor.remote_triple().map_or(Ok(Target::host()), Target::new)?;
+                let target = executor
+                    .remote_triple()
+                    .filter(|_| !self.tools.mirrors_host)
+                    .map_or(Ok(Target::host()), Target::new)?;
                 let compiler = LlvmCompiler::new(target.clone(), self.level);
                 let compile = Arc::new(CompileLayer::new(Arc::clone(&linker), compiler));
                 let passes = self.passes.unwrap_or(self.level.into());

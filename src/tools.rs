@@ -6,6 +6,7 @@ use orc_core::Address;
 use orc_link::tools::{Debugger, Location, Profiler, Symbolizer};
 use orc_link::{AssumedImports, DryRun};
 
+use crate::stack::Source;
 use crate::{Builder, Input, Jit};
 
 /// The tools that a [`Builder`] has been asked for. Each is a hook.
@@ -14,10 +15,17 @@ pub(crate) struct Tools {
     debugger: bool,
     profiler: bool,
     pub(crate) symbolizer: Option<Symbolizer>,
+    /// The executor only pretends to be this process, so IR is compiled as it would be for that.
+    pub(crate) mirrors_host: bool,
     pub(crate) assumed: Option<AssumedImports>,
 }
 
 impl Tools {
+    /// Without what a dry run has set.
+    pub(crate) fn for_real(self) -> Self {
+        Self { mirrors_host: false, assumed: None, ..self }
+    }
+
     pub(crate) fn hooks(&self) -> impl Iterator<Item = Arc<dyn orc_link::Hook>> + use<> {
         let hooks: [Option<Arc<dyn orc_link::Hook>>; _] = [
             self.debugger.then(|| Arc::new(Debugger) as _),
@@ -51,9 +59,12 @@ impl Builder {
 
     /// Links into a process that is only pretended, so that nothing runs. Unless that has this
     /// process's symbols, any that the code requires and lacks are assumed to be there.
-    pub fn dry_run(mut self, run: DryRun) -> Self {
-        self.tools.assumed = (!run.is_of_this_process()).then(|| AssumedImports::new(&run));
-        self.executor(Arc::new(run))
+    pub fn dry_run(self, run: DryRun) -> Self {
+        let mirrors_host = run.is_of_this_process();
+        let assumed = (!mirrors_host).then(|| AssumedImports::new(&run));
+        let mut builder = self.executor(Arc::new(run));
+        (builder.tools.mirrors_host, builder.tools.assumed) = (mirrors_host, assumed);
+        builder
     }
 }
 
@@ -70,11 +81,17 @@ impl Input {
     /// A [pretended process](Builder::dry_run) that could run this, if it says what it is for.
     pub fn dry_run(&self) -> Option<DryRun> {
         match self {
+            #[cfg(feature = "llvm")]
+            Self::Module(module) => DryRun::for_triple(&module.triple().ok()?),
             Self::Object(object) => DryRun::for_file(object.bytes()),
             Self::Archive(archive) | Self::WholeArchive(archive) => {
-                DryRun::for_file(archive.members().next()?.ok()?.bytes())
+                match Source::of_member(archive.members().next()?.ok()?).ok()? {
+                    #[cfg(feature = "llvm")]
+                    Source::Module(module) => Self::Module(module).dry_run(),
+                    Source::Object(object) => Self::Object(object).dry_run(),
+                }
             }
-            _ => None,
+            Self::Library(_) => None,
         }
     }
 }

@@ -21,6 +21,17 @@ pub enum Architecture {
     AArch64,
 }
 
+impl Architecture {
+    /// That of a target triple such as `arm64-apple-macos`, if it is one of these.
+    pub fn of_triple(triple: &str) -> Option<Self> {
+        match triple.split('-').next()? {
+            "x86_64" => Some(Self::X86_64),
+            "aarch64" | "arm64" => Some(Self::AArch64),
+            _ => None,
+        }
+    }
+}
+
 impl std::fmt::Display for Architecture {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {

@@ -41,6 +41,10 @@ impl Bitcode {
         Ok(self.summary.get_or_init(|| Box::new(summary)))
     }
 
+    pub(crate) fn triple(&self) -> Result<String, Error> {
+        LazyModule::open(&self.bytes)?.enter(|ir| Ok(ir.triple()))
+    }
+
     /// Does in a child process all that reading and verifying would do here.
     pub(crate) fn screen(&self) -> Result<(), Error> {
         let read = || {

@@ -150,6 +150,19 @@ impl Module {
         self.summarize(|summary| summary.needs().to_vec())
     }
 
+    /// The target triple that the module names, which is empty if it names none.
+    ///
+    /// # Errors
+    ///
+    /// If the bitcode cannot be read.
+    pub fn triple(&self) -> Result<String> {
+        let triple = match &self.body {
+            Body::Live(module) => module.enter(|ir| Ok(ir.triple())),
+            Body::Bitcode(bitcode) => bitcode.triple(),
+        };
+        triple.map_err(|error| error.blame(&self.name))
+    }
+
     fn summarize<R>(&self, read: impl FnOnce(&Summary) -> R) -> Result<R> {
         let result = match &self.body {
             Body::Live(module) => module.enter(Summary::of).map(|summary| read(&summary)),

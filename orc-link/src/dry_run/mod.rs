@@ -62,9 +62,18 @@ impl DryRun {
     /// Pretends to be a process that could run `file`, an object or a shared library: this one, if
     /// it could. There is none if the file is not for a target that the linker knows.
     pub fn for_file(file: &[u8]) -> Option<Self> {
-        let (architecture, here) = (format::architecture_of(file)?, Self::of_this_process());
-        let is_native = architecture == here.architecture && format::is_native(file);
-        Some(if is_native { here } else { Self::new(architecture) })
+        Some(Self::for_target(format::architecture_of(file)?, format::is_darwin(file)))
+    }
+
+    /// The same for code with a target triple.
+    pub fn for_triple(triple: &str) -> Option<Self> {
+        Some(Self::for_target(Architecture::of_triple(triple)?, triple.contains("-apple-")))
+    }
+
+    fn for_target(architecture: Architecture, is_darwin: bool) -> Self {
+        let here = Self::of_this_process();
+        let is_native = architecture == here.architecture && is_darwin == cfg!(target_os = "macos");
+        if is_native { here } else { Self::new(architecture) }
     }
 
     /// Whether it knows which symbols the process has, because that is this one.
@@ -101,6 +110,14 @@ impl ExitScope for NoHandlers {
 impl Executor for DryRun {
     fn architecture(&self) -> Architecture {
         self.architecture
+    }
+
+    /// IR for Darwin is compiled to Mach-O all the same.
+    fn remote_triple(&self) -> Option<&str> {
+        Some(match self.architecture {
+            Architecture::AArch64 => "aarch64-unknown-linux-gnu",
+            _ => "x86_64-unknown-linux-gnu",
+        })
     }
 
     fn process(&self) -> Arc<dyn Library> {

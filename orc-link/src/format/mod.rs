@@ -51,9 +51,9 @@ pub(crate) fn architecture_of(bytes: &[u8]) -> Option<Architecture> {
     elf::architecture_of(bytes)
 }
 
-/// Whether the file is in the format that this system uses.
-pub(crate) fn is_native(bytes: &[u8]) -> bool {
-    elf::is_elf(bytes) == cfg!(target_os = "linux")
+/// Whether such a file is for Apple's systems.
+pub(crate) fn is_darwin(bytes: &[u8]) -> bool {
+    !elf::is_elf(bytes)
 }
 
 /// The file of a linked object as a debugger needs it, if there is such a form of its format.

@@ -184,11 +184,7 @@ pub(super) struct Description {
 
 impl Description {
     pub(super) fn architecture(&self) -> Option<Architecture> {
-        match self.triple.split('-').next()? {
-            "x86_64" => Some(Architecture::X86_64),
-            "aarch64" => Some(Architecture::AArch64),
-            _ => None,
-        }
+        Architecture::of_triple(&self.triple)
     }
 }
 

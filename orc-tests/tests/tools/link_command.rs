@@ -88,10 +88,13 @@ fn a_foreign_program_links_against_what_its_libraries_are_assumed_to_have() {
     )
     .build(
         "$CC --target=aarch64-linux-gnu -c *.c; $AR rc libhelper.a helper.o
+         $CC --target=aarch64-linux-gnu -c -emit-llvm *.c
          $CC -c helper.c -o native.o",
     );
     let map = output(&fixture.orc("link --map main.o -L. -lhelper -lm"));
     assert_in_order(&map, &["libhelper.a(helper.o)", "main.o", "stub         only_over_there"]);
+    let map = output(&fixture.orc("link --map main.bc helper.bc"));
+    assert_in_order(&map, &["main.bc", "stub         only_over_there"]);
     fixture.orc("link main.o native.o").refuses(&["native.o", "another architecture"]);
     fixture.orc("link helper.o").refuses(&["main"]);
 }
