@@ -43,6 +43,7 @@ impl Lookup {
     }
 
     /// Adds a name that must be defined. If any is not, nothing is materialized.
+    #[inline]
     pub fn required(mut self, name: impl Into<Name>) -> Self {
         self.wanted.push(Wanted::new(name.into(), true));
         self

@@ -196,7 +196,7 @@ pub(crate) struct Symbol {
     pub(crate) flags: Option<Flags>,
     /// The section that the file defines it in, whatever it comes to be bound to.
     pub(crate) section: Option<u32>,
-    /// Which entries the linker has made room for, a bit for each kind.
+    /// Which entries its relocations may need, a bit for each kind.
     pub(crate) entries: u8,
     /// Whether one of the loads from its GOT entry cannot be relaxed, so that none may be.
     pub(crate) needs_got: bool,
@@ -204,7 +204,7 @@ pub(crate) struct Symbol {
 }
 
 /// The most that a loaded section asks of a symbol.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Usage {
     None,
     Anywhere,

@@ -4,6 +4,7 @@
 use orc_core::Address;
 
 use crate::hooks::EntryKind;
+use crate::input::Usage;
 
 /// One type of relocation.
 #[derive(Debug)]
@@ -16,6 +17,64 @@ pub(crate) struct Row {
     /// Whether a stub or an entry stands for the symbol plus the addend. If not, it stands for the
     /// symbol, and the addend is added to its own address.
     pub(crate) addend_inside: bool,
+    pub(crate) demand: Demand,
+}
+
+/// What a row asks of its symbol. It follows from the rest of the row, and is worked out once
+/// because a choice made for each relocation would often be mispredicted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Demand {
+    pub(crate) usage: Usage,
+    /// The [`Entry::bit`] of the entry that it may need, or none.
+    pub(crate) entry: u8,
+    /// Whether it works only if the symbol is in the lowest part of the address space.
+    pub(crate) position_dependent: bool,
+    /// Whether there is more to it than this.
+    pub(crate) is_special: bool,
+}
+
+impl Demand {
+    const fn of(operand: Operand, base: Base, field: &Field) -> Self {
+        let is_short = matches!(operand, Operand::Symbol) && field.is_short();
+        let usage = match base {
+            Base::Place | Base::Page if is_short && field.detour.is_some() => Usage::BetterNear,
+            Base::Place | Base::Page if is_short => Usage::Near,
+            _ => Usage::Anywhere,
+        };
+        let entry = match operand {
+            Operand::Entry(entry) => entry.bit(),
+            Operand::Callee => Entry::Stub.bit(),
+            Operand::Symbol if is_short && field.detour.is_none() => Entry::Stub.bit(),
+            _ => 0,
+        };
+        Self {
+            usage,
+            entry,
+            position_dependent: is_short && matches!(base, Base::Zero),
+            is_special: operand.is_local_dynamic() || field.detour.is_some(),
+        }
+    }
+}
+
+impl Operand {
+    pub(crate) const fn is_local_dynamic(self) -> bool {
+        matches!(self, Self::BlockOffset | Self::Entry(Entry::BlockIndex))
+    }
+}
+
+impl Entry {
+    pub(crate) const ALL: [Self; 6] = [
+        Self::Stub,
+        Self::Address,
+        Self::ThreadLocalIndex,
+        Self::BlockIndex,
+        Self::Descriptor,
+        Self::ThreadPointerOffset,
+    ];
+
+    pub(crate) const fn bit(self) -> u8 {
+        1 << self as u8
+    }
 }
 
 /// Whether an instruction may be rewritten to refer to the symbol and not to its GOT entry.
@@ -202,7 +261,7 @@ impl Field {
     }
 
     /// Whether it can hold only some addresses or distances.
-    pub(crate) fn is_short(&self) -> bool {
+    pub(crate) const fn is_short(&self) -> bool {
         self.max < i64::MAX
     }
 
@@ -241,7 +300,16 @@ impl Row {
         base: Base,
         field: Field,
     ) -> Self {
-        Self { name, operand, base, field, relaxation: Relaxation::Never, addend_inside: false }
+        let demand = Demand::of(operand, base, &field);
+        Self {
+            name,
+            operand,
+            base,
+            field,
+            relaxation: Relaxation::Never,
+            addend_inside: false,
+            demand,
+        }
     }
 
     pub(crate) const fn relaxable(self) -> Self {
@@ -249,11 +317,15 @@ impl Row {
     }
 
     pub(crate) const fn relaxable_together(self, field: &'static Field) -> Self {
-        Self { relaxation: Relaxation::Together(field), ..self }
+        Self { relaxation: Relaxation::Together(field), ..self.special() }
     }
 
     pub(crate) const fn addend_inside(self) -> Self {
-        Self { addend_inside: true, ..self }
+        Self { addend_inside: true, ..self.special() }
+    }
+
+    const fn special(self) -> Self {
+        Self { demand: Demand { is_special: true, ..self.demand }, ..self }
     }
 
     /// The part of `addend` that belongs to a stub or an entry.
@@ -265,10 +337,5 @@ impl Row {
     #[inline]
     pub(crate) fn value(&self, operand: u64, addend: i64, base: Address) -> u64 {
         operand.wrapping_add_signed(addend).wrapping_sub(base.get())
-    }
-
-    /// Whether it works only if its symbol is in the lowest part of the address space.
-    pub(crate) fn is_position_dependent(&self) -> bool {
-        self.operand == Operand::Symbol && self.base == Base::Zero && self.field.is_short()
     }
 }

@@ -193,6 +193,9 @@ impl State {
             let query = &mut self.queries[key];
             let (home, scope) = query.order[position];
             let Some(dylib) = self.dylibs.get(home) else { continue };
+            if dylib.symbols.is_empty() && dylib.generators.is_empty() {
+                continue;
+            }
             for wanted in query.wanted.iter_mut().filter(|wanted| wanted.home.is_none()) {
                 if dylib.symbols.get(&wanted.name).is_some_and(|entry| entry.is_visible(scope)) {
                     wanted.home = Some(home);

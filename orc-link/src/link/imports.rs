@@ -1,13 +1,11 @@
 //! Finding the symbols that an object needs from elsewhere.
 
-use orc_core::{Lookup, Name, Responsibility, SymbolState};
+use orc_core::{Lookup, Name, Resolved, Responsibility, SymbolState};
 use smallvec::SmallVec;
 
 use super::Link;
 use super::synthetic::synthesize;
-use crate::input::{Binding, Input, Usage};
-
-pub(super) type Imports = SmallVec<[(u32, Name); 4]>;
+use crate::input::{Binding, Input, Symbol, Usage};
 
 /// The names that would pull a member out of an archive.
 pub(crate) fn required_names(mut input: Input) -> Vec<Name> {
@@ -20,52 +18,58 @@ pub(crate) fn required_names(mut input: Input) -> Vec<Name> {
 pub(crate) fn references(mut input: Input) -> Lookup {
     synthesize(&mut input);
     let imports = input.symbols.iter().filter(|symbol| symbol.binding == Binding::Import);
-    imports.fold(Lookup::new(), |lookup, symbol| {
-        let name = input.name(&symbol.name);
-        if symbol.is_weak() { lookup.weak(name) } else { lookup.required(name) }
-    })
+    imports.fold(Lookup::new(), |lookup, symbol| add_reference(lookup, &input, symbol))
+}
+
+fn add_reference(lookup: Lookup, input: &Input, symbol: &Symbol) -> Lookup {
+    let name = input.name(&symbol.name);
+    if symbol.is_weak() { lookup.weak(name) } else { lookup.required(name) }
 }
 
 impl Link {
-    /// Lists the imports that a loaded section refers to.
-    pub(super) fn list_imports(&mut self) {
-        let symbols = (0..).zip(&self.input.symbols);
-        let used = symbols.filter(|(_, s)| s.binding == Binding::Import && s.usage != Usage::None);
-        self.imports = used.map(|(index, symbol)| (index, self.input.name(&symbol.name))).collect();
+    /// Binds those imports that the object should be placed near and that have a value already.
+    pub(super) fn probe_imports(
+        self: Box<Self>,
+        responsibility: Responsibility,
+        then: fn(Box<Self>, Responsibility),
+    ) {
+        self.look_up(responsibility, Usage::BetterNear, SymbolState::Materializing, then);
     }
 
-    /// Binds the imports that have a value by the time they have got to `state`.
-    pub(super) fn look_up_imports<Stage: Send + 'static>(
+    /// Binds all the rest.
+    pub(super) fn await_imports(
+        self: Box<Self>,
+        responsibility: Responsibility<Resolved>,
+        then: fn(Box<Self>, Responsibility<Resolved>),
+    ) {
+        self.look_up(responsibility, Usage::Anywhere, SymbolState::Resolved, then);
+    }
+
+    /// Binds the imports of at least this `usage` that have a value once they have got to `state`.
+    fn look_up<Stage: Send + 'static>(
         mut self: Box<Self>,
         responsibility: Responsibility<Stage>,
+        usage: Usage,
         state: SymbolState,
         then: fn(Box<Self>, Responsibility<Stage>),
     ) {
-        // A hook may have bound some.
-        self.imports
-            .retain(|(index, _)| self.input.symbols[*index as usize].binding == Binding::Import);
-        if self.imports.is_empty() {
+        let is_wanted = move |s: &Symbol| s.binding == Binding::Import && s.usage >= usage;
+        let wanted = (0..).zip(&self.input.symbols).filter(|(_, symbol)| is_wanted(symbol));
+        let wanted: SmallVec<[u32; 8]> = wanted.map(|(index, _)| index).collect();
+        if wanted.is_empty() {
             return then(self, responsibility);
         }
-        let lookup = self.imports.iter().fold(
-            Lookup::with_capacity(self.imports.len()),
-            |lookup, (index, name)| {
-                let is_weak = self.input.symbols[*index as usize].is_weak();
-                if is_weak { lookup.weak(name) } else { lookup.required(name) }
-            },
-        );
+        let symbols = wanted.iter().map(|&index| &self.input.symbols[index as usize]);
+        let lookup = symbols.fold(Lookup::with_capacity(wanted.len()), |lookup, symbol| {
+            add_reference(lookup, &self.input, symbol)
+        });
         responsibility.lookup(lookup.until(state), move |responsibility, found| {
-            let mut found = found.into_iter();
-            self.imports.retain(|(index, _)| {
-                let binding = &mut self.input.symbols[*index as usize].binding;
-                match found.next().flatten().map(|symbol| symbol.value()) {
-                    Some(Some(value)) => *binding = Binding::Bound(value),
-                    Some(None) => {}
-                    None => *binding = Binding::Absent,
-                }
-                *binding == Binding::Import
-            });
-            drop(found);
+            for (index, found) in wanted.into_iter().zip(found) {
+                self.input.symbols[index as usize].binding = match found {
+                    Some(symbol) => symbol.value().map_or(Binding::Import, Binding::Bound),
+                    None => Binding::Absent,
+                };
+            }
             then(self, responsibility);
         });
     }

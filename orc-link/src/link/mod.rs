@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub(crate) use collected::Collections;
 pub(crate) use imports::{references, required_names};
 use orc_core::{
-    Address, Allocation, ExitScope, Registration, Resolved, Resource, Responsibility, SymbolState,
+    Address, Allocation, ExitScope, Registration, Resolved, Resource, Responsibility,
     ThreadLocalBlock, WeakCode,
 };
 use smallvec::SmallVec;
@@ -41,8 +41,6 @@ pub struct Link {
     definitions: SmallVec<[Option<u32>; 2]>,
     /// The symbol that stands for the object in the C library's lists of handlers.
     handle: Option<u32>,
-    /// The imports that have no value yet.
-    imports: imports::Imports,
     survey: survey::Survey,
     layout: layout::Layout,
     contributions: Vec<collected::Contribution>,
@@ -95,7 +93,8 @@ pub(crate) fn start(settings: Arc<Settings>, mut responsibility: Responsibility,
     link.unify_with_host(responsibility, prepare);
 }
 
-/// Works out what the object needs, and asks for its imports without waiting for them.
+/// Works out what the object needs, and asks, without waiting, where the imports are that it
+/// must be near.
 fn prepare(mut link: Box<Link>, responsibility: Responsibility) {
     let span = link.span();
     link.drop_lost_groups();
@@ -103,10 +102,9 @@ fn prepare(mut link: Box<Link>, responsibility: Responsibility) {
     link.synthesize();
     attempt!(responsibility, link.survey());
     link.find_collections(&responsibility);
-    link.list_imports();
     drop(span);
     link.await_predecessors(responsibility, |link, responsibility| {
-        link.look_up_imports(responsibility, SymbolState::Materializing, allocate);
+        link.probe_imports(responsibility, allocate);
     });
 }
 
@@ -121,7 +119,7 @@ fn allocate(mut link: Box<Link>, responsibility: Responsibility) {
     let resolved = responsibility.resolve(|_| values.next().flatten());
     drop((values, span));
     let Ok(responsibility) = resolved else { return };
-    link.look_up_imports(responsibility, SymbolState::Resolved, |link, responsibility| {
+    link.await_imports(responsibility, |link, responsibility| {
         link.await_bounds(responsibility, finish);
     });
 }
@@ -143,7 +141,6 @@ impl Link {
             stage: Stage::BeforeLayout,
             definitions: SmallVec::new(),
             handle: None,
-            imports: imports::Imports::default(),
             survey: survey::Survey::default(),
             layout: layout::Layout::default(),
             contributions: Vec::new(),

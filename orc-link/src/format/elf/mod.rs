@@ -237,7 +237,7 @@ impl Sink<'_> {
                     return Err(LinkError::UnknownRelocation { number: r_type.0, section });
                 }
             };
-            position_dependent |= row.is_position_dependent();
+            position_dependent |= row.demand.position_dependent;
             if symbol as usize >= self.symbols {
                 return Err(LinkError::malformed(
                     "a relocation refers to a symbol that is not there",
