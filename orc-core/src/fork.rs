@@ -261,7 +261,8 @@ impl<T> Lock<T> {
     /// Waits for the lock.
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
-        let pass = Pass::new(Gate::Locks);
+        // A fork that is waiting for this thread's work need not wait for its locks as well.
+        let pass = (Gate::Work.depth() == 0).then(|| Pass::new(Gate::Locks));
         Guard { value: self.0.lock().unwrap_or_else(PoisonError::into_inner), _pass: pass }
     }
 
@@ -274,7 +275,7 @@ impl<T> Lock<T> {
 /// Access to the value in a [`Lock`].
 pub struct Guard<'a, T> {
     value: MutexGuard<'a, T>,
-    _pass: Pass,
+    _pass: Option<Pass>,
 }
 
 impl<T> Deref for Guard<'_, T> {

@@ -103,6 +103,7 @@ pub(crate) struct Section {
 }
 
 impl Section {
+    #[inline]
     pub(crate) fn new(
         name: Text,
         kind: SectionKind,
@@ -215,6 +216,7 @@ pub(crate) enum Usage {
 }
 
 impl Symbol {
+    #[inline]
     pub(crate) fn new(name: Text, binding: Binding) -> Self {
         let section = match binding {
             Binding::InSection { section, .. } => Some(section),

@@ -20,14 +20,17 @@ impl File<'_> {
     pub(super) fn sections(&self, names: SectionIndex) -> Result<Vec<Section>> {
         let names = self.strings(names)?;
         // With room for what the linker usually adds.
-        let mut sections = Vec::with_capacity(self.table.len() + 2);
+        let mut sections = Vec::<Section>::with_capacity(self.table.len() + 2);
         let mut unclaimed = self.bytes.len() as u64;
         for header in self.table.iter() {
-            let section = self.section(header, names.text(header.sh_name(LE))?)?;
+            let name = names.text(header.sh_name(LE))?;
+            let index = sections.len();
+            sections.push(Section::new(name, SectionKind::Unloaded, Contents::Zeros, 0, 1));
+            let section = &mut sections[index];
+            self.describe(header, section)?;
             // Otherwise a small file could have the same bytes copied or read over and over.
             unclaimed = (unclaimed.checked_sub(if section.is_zeros() { 0 } else { section.size }))
                 .ok_or_else(|| LinkError::malformed("sections overlap"))?;
-            sections.push(section);
         }
         for (group, header) in self.table.enumerate() {
             let Some((flags, members)) = header.group(LE, self.bytes)? else { continue };
@@ -40,12 +43,11 @@ impl File<'_> {
         Ok(sections)
     }
 
-    fn section(&self, header: &Header, name: Text) -> Result<Section> {
+    fn describe(&self, header: &Header, section: &mut Section) -> Result<()> {
         let (kind, flags) = (header.sh_type(LE), header.sh_flags(LE));
         let has = |flag: elf::SectionFlags| flags.0 & flag.0 != 0;
-        let mut section = Section::new(name, SectionKind::Unloaded, Contents::Zeros, 0, 1);
         if kind == elf::SHT_NULL {
-            return Ok(section);
+            return Ok(());
         }
         section.size = header.sh_size(LE);
         if kind == elf::SHT_NOBITS {
@@ -55,9 +57,9 @@ impl File<'_> {
             section.contents = Contents::InFile(start..start + section.size as u32);
         }
         if !has(elf::SHF_ALLOC) || has(elf::SHF_EXCLUDE) {
-            return Ok(section);
+            return Ok(());
         }
-        let Text::InFile(offset) = section.name else { return Ok(section) };
+        let Text::InFile(offset) = section.name else { return Ok(()) };
         let name = string_at(self.bytes, offset);
         section.align = limits::check_alignment(header.sh_addralign(LE))?;
         section.role = role(name, kind);
@@ -87,7 +89,7 @@ impl File<'_> {
         if matches!(section.role, Role::Fragment(_)) && section.kind != SectionKind::Code {
             section.role = Role::None;
         }
-        Ok(section)
+        Ok(())
     }
 }
 

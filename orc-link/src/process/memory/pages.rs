@@ -12,7 +12,8 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 const LAZY: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 
 pub(in crate::process) fn size() -> usize {
-    rustix::param::page_size()
+    static SIZE: std::sync::LazyLock<usize> = std::sync::LazyLock::new(rustix::param::page_size);
+    *SIZE
 }
 
 /// The start of the page that holds `address`.
