@@ -1,8 +1,11 @@
 //! Files, told apart by what is in them.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use orc_core::{Error, Name, Object, Result};
+use bytes::Bytes;
+use orc_core::{Architecture, Error, Name, Object, Result};
 #[cfg(feature = "llvm")]
 use orc_layers::Module;
 use orc_link::{Archive, FileKind};
@@ -22,6 +25,13 @@ pub enum Input {
     WholeArchive(Archive),
     /// A shared library.
     Library(PathBuf),
+    /// A universal file, which stands for what it holds for the JIT's processor.
+    Universal {
+        /// The file, under the name of its path.
+        file: Object,
+        /// Whether all of an archive becomes part of the program.
+        whole: bool,
+    },
 }
 
 /// Why a file cannot be an [`Input`].
@@ -47,13 +57,22 @@ impl Input {
     /// Reads IR text, bitcode, an object, an archive or a shared library, whatever it is called.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let name = Name::new(path.as_os_str().as_encoded_bytes());
+        match std::fs::read(path) {
+            Ok(bytes) => Self::recognize(path, bytes.into()),
+            Err(cause) => Err(Error::failed(name_of(path), InputError::Unreadable(cause))),
+        }
+    }
+
+    fn recognize(path: &Path, bytes: Bytes) -> Result<Self> {
+        let name = name_of(path);
         let refuse = |cause: InputError| Error::failed(&name, cause);
-        let bytes = std::fs::read(path).map_err(|cause| refuse(cause.into()))?;
         match FileKind::of(&bytes) {
             Some(FileKind::Archive) => Archive::parse(path, bytes).map(Self::Archive),
             // With no slash in it, the loader would search for the name.
             Some(FileKind::SharedLibrary) => Ok(Self::Library(Path::new(".").join(path))),
+            Some(FileKind::Universal) => {
+                Ok(Self::Universal { file: Object::new(name, bytes), whole: false })
+            }
             Some(_) => Ok(Self::Object(Object::new(name, bytes))),
             None if bytes.is_empty() => Err(refuse(InputError::Empty)),
             #[cfg(feature = "llvm")]
@@ -68,8 +87,7 @@ impl Input {
     pub fn open_all(path: impl AsRef<Path>, directories: &[PathBuf]) -> Result<Vec<Self>> {
         let path = path.as_ref();
         let paths = orc_link::expand_linker_script(path, directories);
-        let name = || Name::new(path.as_os_str().as_encoded_bytes());
-        paths.map_err(|cause| Error::failed(name(), cause))?.iter().map(Self::open).collect()
+        paths.map_err(|cause| Error::failed(name_of(path), cause))?.iter().map(Self::open).collect()
     }
 
     /// What `-l name` means to a C compiler that is given `directories` with `-L`.
@@ -87,7 +105,20 @@ impl Input {
     pub fn whole(self) -> Self {
         match self {
             Self::Archive(archive) => Self::WholeArchive(archive),
+            Self::Universal { file, .. } => Self::Universal { file, whole: true },
             other => other,
         }
     }
+
+    /// What a [`Universal`](Self::Universal) input stands for.
+    pub(crate) fn slice(file: &Object, whole: bool, architecture: Architecture) -> Result<Self> {
+        let slice = orc_link::universal_slice(file, architecture)?;
+        let path = Path::new(OsStr::from_bytes(file.name().as_bytes()));
+        let input = Self::recognize(path, slice.bytes().clone())?;
+        Ok(if whole { input.whole() } else { input })
+    }
+}
+
+fn name_of(path: &Path) -> Name {
+    Name::new(path.as_os_str().as_bytes())
 }

@@ -116,26 +116,8 @@ impl Jit {
         };
         // The reference to the entry point comes before all inputs, as the start file's does.
         for (number, input) in (1..).zip(inputs) {
-            let position = Position { input: number, ..Position::default() };
-            match input {
-                #[cfg(feature = "llvm")]
-                Input::Module(module) => selection.include(position, Source::Module(module))?,
-                Input::Object(object) => selection.include(position, Source::Object(object))?,
-                Input::WholeArchive(archive) => {
-                    for (member, object) in archive.members().enumerate() {
-                        let source = Source::of_member(object?)?;
-                        selection.include(Position { member, ..position }, source)?;
-                    }
-                }
-                Input::Archive(archive) => {
-                    let generator = ArchiveGenerator::new(archive, self.stack.clone());
-                    selection.archives.insert(number, generator);
-                }
-                Input::Library(path) => {
-                    // SAFETY: the caller's promise.
-                    selection.libraries.push((number, unsafe { self.open_library(&path) }?));
-                }
-            }
+            // SAFETY: the caller's promise.
+            unsafe { self.select(&mut selection, number, input) }?;
         }
         selection.pull_members()?;
 
@@ -156,6 +138,43 @@ impl Jit {
             unsafe { self.libraries.add_generator(generator)? };
         }
         Ok(tracker)
+    }
+
+    /// # Safety
+    ///
+    /// The constructors of a shared library run now.
+    unsafe fn select(
+        &self,
+        selection: &mut Selection<'_>,
+        number: usize,
+        input: Input,
+    ) -> Result<()> {
+        let position = Position { input: number, ..Position::default() };
+        match input {
+            #[cfg(feature = "llvm")]
+            Input::Module(module) => selection.include(position, Source::Module(module))?,
+            Input::Object(object) => selection.include(position, Source::Object(object))?,
+            Input::WholeArchive(archive) => {
+                for (member, object) in archive.members().enumerate() {
+                    let source = Source::of_member(object?)?;
+                    selection.include(Position { member, ..position }, source)?;
+                }
+            }
+            Input::Archive(archive) => {
+                let generator = ArchiveGenerator::new(archive, self.stack.clone());
+                selection.archives.insert(number, generator);
+            }
+            Input::Universal { file, whole } => {
+                let slice = Input::slice(&file, whole, self.executor.architecture())?;
+                // SAFETY: the caller's promise.
+                unsafe { self.select(selection, number, slice) }?;
+            }
+            Input::Library(path) => {
+                // SAFETY: the caller's promise.
+                selection.libraries.push((number, unsafe { self.open_library(&path) }?));
+            }
+        }
+        Ok(())
     }
 
     /// Runs every constructor that has not run, in the order in which the code was added, and then

@@ -83,7 +83,7 @@ impl Input {
         match self {
             #[cfg(feature = "llvm")]
             Self::Module(module) => DryRun::for_triple(&module.triple().ok()?),
-            Self::Object(object) => DryRun::for_file(object.bytes()),
+            Self::Object(file) | Self::Universal { file, .. } => DryRun::for_file(file.bytes()),
             Self::Archive(archive) | Self::WholeArchive(archive) => {
                 match Source::of_member(archive.members().next()?.ok()?).ok()? {
                     #[cfg(feature = "llvm")]

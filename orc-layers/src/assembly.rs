@@ -7,6 +7,7 @@ use object::{
 use orc_core::{Declaration, Flags, Name};
 
 use crate::llvm::{Ir, OwnedModule, Platform};
+use crate::summary::Naming;
 use crate::{Error, Level, LlvmCompiler, Target};
 
 /// Makes an object of the module's assembly, if it has any.
@@ -48,13 +49,13 @@ pub(crate) struct Contents<'a> {
 }
 
 impl<'a> Contents<'a> {
-    pub(crate) fn read(object: &'a [u8]) -> Result<Self, Error> {
-        Self::try_read(object).map_err(|error| Error::Diagnostic {
+    pub(crate) fn read(object: &'a [u8], naming: Naming) -> Result<Self, Error> {
+        Self::try_read(object, naming).map_err(|error| Error::Diagnostic {
             message: format!("module-level assembly gives an unreadable object: {error}"),
         })
     }
 
-    fn try_read(object: &'a [u8]) -> object::Result<Self> {
+    fn try_read(object: &'a [u8], naming: Naming) -> object::Result<Self> {
         let file = object::File::parse(object)?;
         let mut contents = Self::default();
         for section in file.sections().filter(|section| section.size() > 0) {
@@ -62,7 +63,7 @@ impl<'a> Contents<'a> {
         }
         let grouped: Vec<_> = file.comdats().flat_map(|group| group.sections()).collect();
         for symbol in file.symbols().filter(ObjectSymbol::is_global) {
-            let name = symbol.name_bytes()?;
+            let name = naming.of_symbol(symbol.name_bytes()?);
             if !symbol.is_undefined() {
                 let mut flags = Flags::empty();
                 flags.set(Flags::EXPORTED, symbol.scope() == SymbolScope::Dynamic);
@@ -72,9 +73,9 @@ impl<'a> Contents<'a> {
                 flags.set(Flags::CALLABLE, symbol.kind() == SymbolKind::Text);
                 let size = if symbol.is_common() { symbol.size() } else { 0 };
                 let declare = |name| Declaration::new(name, flags).with_size(size);
-                contents.symbols.extend(names_of(name).into_iter().map(declare));
+                contents.symbols.extend(names_of(name.as_bytes()).into_iter().map(declare));
             } else if !symbol.is_weak() {
-                contents.needs.push(Name::new(name));
+                contents.needs.push(name);
             }
         }
         Ok(contents)

@@ -45,15 +45,16 @@ impl LlvmCompiler {
     }
 
     pub(crate) fn generate(&self, module: OwnedModule) -> Result<Vec<u8>, Error> {
-        pool::with_machine(&self.target, self.level, |machine| {
+        let target = self.target.for_module(&module)?;
+        pool::with_machine(&target, self.level, |machine| {
             module.consume(|ir| {
-                prepare::retarget(ir, &self.target, machine)?;
+                prepare::retarget(ir, &target, machine)?;
                 prepare::add_unwind_tables(ir);
                 prepare::make_position_independent(ir);
                 let constructs = if self.fresh_pipelines {
                     Constructs::all()
                 } else {
-                    census::take(ir, &self.target)
+                    census::take(ir, &target)
                 };
                 machine.emit(ir, constructs, |pass| census::needs_pass(constructs, pass))
             })

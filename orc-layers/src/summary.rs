@@ -11,7 +11,7 @@ use crate::llvm::{Attribute, Function, Global, Ir, Kind, Platform};
 use crate::{Error, assembly};
 
 /// Sections whose contents run at start or end. A priority may follow the name, after a dot.
-const INITIALIZER_SECTIONS: [&str; 9] = [
+const INITIALIZER_SECTIONS: [&str; 11] = [
     ".preinit_array",
     ".init_array",
     ".fini_array",
@@ -21,7 +21,13 @@ const INITIALIZER_SECTIONS: [&str; 9] = [
     ".fini",
     "__DATA,__mod_init_func",
     "__DATA,__mod_term_func",
+    // As an object names them.
+    "__mod_init_func",
+    "__mod_term_func",
 ];
+
+/// Starts a name in IR that goes into the object as it is.
+const VERBATIM: u8 = 1;
 
 #[derive(Default)]
 pub(crate) struct Summary {
@@ -32,11 +38,11 @@ pub(crate) struct Summary {
 
 impl Summary {
     pub(crate) fn of(ir: Ir<'_>) -> Result<Self, Error> {
-        let mangler = Mangler::of(ir);
+        let naming = Naming::of(ir);
         let mut summary = Self::default();
-        ir.globals().for_each(|global| summary.add_global(global, mangler));
+        ir.globals().for_each(|global| summary.add_global(global, naming));
         if let Some(object) = assembly::assemble(ir)? {
-            summary.add_assembly(&object)?;
+            summary.add_assembly(&object, naming)?;
         }
         Ok(summary)
     }
@@ -52,7 +58,7 @@ impl Summary {
         &self.needs
     }
 
-    fn add_global(&mut self, global: Global<'_>, mangler: Mangler) {
+    fn add_global(&mut self, global: Global<'_>, naming: Naming) {
         let name = global.name();
         if global.is_reserved() {
             if matches!(name, b"llvm.global_ctors" | b"llvm.global_dtors") && global.size() > 0 {
@@ -61,12 +67,18 @@ impl Summary {
         } else if global.is_emitted() {
             self.add_section(global.section(), global.kind() == Kind::Function);
             if !global.is_local() && !name.is_empty() {
-                self.symbols.push(declare(global, mangler.mangle(name)));
+                let declaration = declare(global, naming.of_global(name));
+                // For Mach-O, LLVM makes a weak alias local to its object.
+                let is_weak_alias =
+                    global.kind() == Kind::Alias && declaration.flags.contains(Flags::WEAK);
+                if !(naming.is_mach_o && is_weak_alias) {
+                    self.symbols.push(declaration);
+                }
             }
         } else if !name.is_empty() {
             self.sets.extend(Set::readers_of_bound(name));
             if global.linkage() != LLVMExternalWeakLinkage {
-                self.needs.push(mangler.mangle(name));
+                self.needs.push(naming.of_global(name));
             }
         }
     }
@@ -87,8 +99,8 @@ impl Summary {
         }
     }
 
-    fn add_assembly(&mut self, object: &[u8]) -> Result<(), Error> {
-        let contents = assembly::Contents::read(object)?;
+    fn add_assembly(&mut self, object: &[u8], naming: Naming) -> Result<(), Error> {
+        let contents = assembly::Contents::read(object, naming)?;
         contents.sections.iter().for_each(|&(name, executable)| self.add_section(name, executable));
         let mut defined: HashSet<_> =
             self.symbols.iter().map(|symbol| symbol.name.clone()).collect();
@@ -158,26 +170,34 @@ fn signature(function: Function<'_>) -> Option<Signature> {
         .then(|| Signature::new(function.parameters(), function.result(), function.is_variadic()))
 }
 
-/// Turns names in IR into names in objects.
+/// Turns names in IR and in objects into those that lookups use, which are the names of C.
 #[derive(Clone, Copy)]
-struct Mangler {
-    underscore: bool,
+pub(crate) struct Naming {
+    /// If so, objects have an underscore before each name.
+    is_mach_o: bool,
 }
 
-impl Mangler {
+impl Naming {
     fn of(ir: Ir<'_>) -> Self {
-        let underscore = match ir.triple().as_str() {
+        let is_mach_o = match ir.triple().as_str() {
             "" => cfg!(target_vendor = "apple"),
             triple => Platform::of(triple).is_mach_o(),
         };
-        Self { underscore }
+        Self { is_mach_o }
     }
 
-    fn mangle(self, name: &[u8]) -> Name {
+    fn of_global(self, name: &[u8]) -> Name {
         match name {
-            [1, verbatim @ ..] => Name::new(verbatim),
-            _ if self.underscore => Name::new([b"_", name].concat()),
+            [VERBATIM, symbol @ ..] => self.of_symbol(symbol),
             _ => Name::new(name),
+        }
+    }
+
+    pub(crate) fn of_symbol(self, symbol: &[u8]) -> Name {
+        match symbol {
+            _ if !self.is_mach_o => Name::new(symbol),
+            [b'_', name @ ..] => Name::new(name),
+            _ => Name::new([&[VERBATIM], symbol].concat()),
         }
     }
 }

@@ -1,11 +1,12 @@
 //! What to generate code for, and how hard to try.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use orc_core::{Result, fork};
 
 use crate::Error;
-use crate::llvm::{self, Machine, OwnedModule, Spec};
+use crate::llvm::{self, Machine, OwnedModule, Platform, Spec};
 
 /// What errors about a target name as their origin.
 const ORIGIN: &str = "target";
@@ -33,6 +34,7 @@ impl Level {
 
 /// A triple, a CPU and its features. The default is the host.
 ///
+/// A module with a Darwin triple for the same architecture keeps it, and is compiled to Mach-O.
 /// A function with its own `target-cpu` or `target-features` attribute keeps it.
 #[derive(Clone, Debug, Default)]
 pub struct Target(Option<Arc<Spec>>);
@@ -120,6 +122,21 @@ impl Target {
                 machine.stamp(ir);
                 Ok(ir.layout())
             })
+        })
+    }
+
+    /// What to compile `module` for. Its IR has Darwin's calling convention built in, if it was
+    /// made for Darwin, and so can only be moved to another CPU.
+    pub(crate) fn for_module(&self, module: &OwnedModule) -> Result<Cow<'_, Self>, Error> {
+        let triple = module.enter(|ir| Ok(ir.triple()))?;
+        let keeps_triple = !triple.is_empty() && triple != self.triple() && {
+            let (own, wanted) = (Platform::of(self.triple()), Platform::of(&triple));
+            wanted.is_mach_o() && !own.is_mach_o() && wanted.has_architecture_of(own)
+        };
+        Ok(if keeps_triple {
+            Cow::Owned(Self::from_spec(Spec { triple, ..self.spec().clone() }))
+        } else {
+            Cow::Borrowed(self)
         })
     }
 

@@ -150,9 +150,10 @@ impl Optimizer {
 
     fn run(&self, module: &OwnedModule) -> Result<(), Error> {
         let Some((pipeline, level)) = self.passes.pipeline() else { return Ok(()) };
-        pool::with_machine(&self.target, level, |machine| {
+        let target = self.target.for_module(module)?;
+        pool::with_machine(&target, level, |machine| {
             module.enter(|ir| {
-                prepare::retarget(ir, &self.target, machine)?;
+                prepare::retarget(ir, &target, machine)?;
                 machine.optimize(ir, pipeline, level >= Level::O2)
             })
         })

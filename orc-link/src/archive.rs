@@ -1,5 +1,7 @@
 //! Static libraries.
 
+use std::borrow::Cow;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use object::read::archive::{ArchiveFile, ArchiveMember};
 use orc_core::{Cost, Error, Generation, Generator, Interface, Linker, Name, Object, Result, Unit};
 
-use crate::LinkError;
+use crate::{LinkError, format};
 
 /// Turns a member of an archive into a unit. Any [`Linker`] is one, in an [`Arc`].
 pub trait MemberLoader: Send + Sync + 'static {
@@ -33,12 +35,27 @@ pub struct Archive {
 struct Member {
     name: Bytes,
     source: Source,
-    is_indexed: bool,
+    /// Its first bytes, if the index lists it.
+    magic: Option<[u8; 4]>,
 }
 
 enum Source {
     Inside(Bytes),
     File(PathBuf),
+}
+
+impl Source {
+    /// A member that cannot be read is reported when it is needed.
+    fn magic(&self) -> Option<[u8; 4]> {
+        match self {
+            Self::Inside(bytes) => bytes.first_chunk().copied(),
+            Self::File(path) if path.is_file() => {
+                let mut magic = [0; 4];
+                std::fs::File::open(path).ok()?.read_exact(&mut magic).ok().map(|()| magic)
+            }
+            Self::File(_) => None,
+        }
+    }
 }
 
 impl Archive {
@@ -63,19 +80,20 @@ impl Archive {
                 Source::Inside(bytes.slice_ref(member.data(&**bytes)?))
             };
             numbers.insert(identity(&member), members.len());
-            members.push(Member {
-                name: bytes.slice_ref(member.name()),
-                source,
-                is_indexed: false,
-            });
+            members.push(Member { name: bytes.slice_ref(member.name()), source, magic: None });
         }
         let mut index = HashMap::default();
         for symbol in file.symbols()?.into_iter().flatten() {
             let symbol = symbol?;
             let &number = (numbers.get(&identity(&file.member(symbol.offset())?)))
                 .ok_or_else(|| LinkError::malformed("the index refers to no member"))?;
-            members[number].is_indexed = true;
-            index.entry(bytes.slice_ref(symbol.name())).or_insert(number);
+            let Member { source, magic, .. } = &mut members[number];
+            let magic = *magic.get_or_insert_with(|| source.magic().unwrap_or_default());
+            let name = match format::indexed_name(symbol.name(), magic) {
+                Cow::Borrowed(name) => bytes.slice_ref(name),
+                Cow::Owned(name) => name.into(),
+            };
+            index.entry(name).or_insert(number);
         }
         Ok(Self { name, members, index })
     }
@@ -104,7 +122,8 @@ impl Archive {
     /// Adds the members that `ar` left out of the index: all of them if it made none, and bitcode
     /// if it could not read that. What `loader` cannot read either defines nothing.
     fn complete_index(&mut self, loader: &dyn MemberLoader) {
-        for number in (0..self.members.len()).filter(|&number| !self.members[number].is_indexed) {
+        for number in (0..self.members.len()).filter(|&number| self.members[number].magic.is_none())
+        {
             let Ok((interface, _)) = self.member(number).and_then(|m| loader.load(m)) else {
                 continue;
             };

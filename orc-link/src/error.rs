@@ -168,3 +168,9 @@ impl From<gimli::Error> for LinkError {
         Self::Malformed(format!("unwind information: {error}"))
     }
 }
+
+impl From<gimli::write::Error> for LinkError {
+    fn from(error: gimli::write::Error) -> Self {
+        Self::Malformed(format!("unwind information: {error}"))
+    }
+}

@@ -5,6 +5,8 @@ use std::ops::Range;
 use orc_core::{Address, Declaration, Flags, Interface, Name, Object, Set, Value};
 
 use crate::arch::Arch;
+use crate::error::Result;
+use crate::limits;
 use crate::relocation::Row;
 
 pub(crate) struct Input {
@@ -81,6 +83,11 @@ pub(crate) enum Role {
 pub(crate) enum Phase {
     Construct { priority: i32 },
     Destroy { priority: i32 },
+}
+
+impl Phase {
+    /// The priority of a function that was given none, which is after all that were.
+    pub(crate) const UNNUMBERED: i32 = 1 << 16;
 }
 
 #[derive(Clone)]
@@ -286,6 +293,30 @@ impl Input {
     pub(crate) fn add_symbol(&mut self, symbol: Symbol) -> u32 {
         self.symbols.push(symbol);
         self.symbols.len() as u32 - 1
+    }
+
+    /// Adds a relocation to a section. No other section's may come between two of them.
+    pub(crate) fn add_relocation(&mut self, section: u32, relocation: Relocation) {
+        let (range, next) =
+            (&mut self.sections[section as usize].relocations, self.relocations.len() as u32);
+        *range = if Range::is_empty(range) { next } else { range.start }..next + 1;
+        self.relocations.push(relocation);
+    }
+
+    /// Gives a common symbol a section of its own, in a group so that it goes if the symbol loses.
+    pub(crate) fn add_common(
+        &mut self,
+        kind: SectionKind,
+        size: u64,
+        align: u64,
+    ) -> Result<Binding> {
+        limits::check("the size of a symbol", size, limits::ZERO_FILL_SIZE)?;
+        // The largest definition wins, but a smaller one may have asked for more alignment.
+        let align = limits::check_alignment(align)?.max(size.next_power_of_two().min(64));
+        let mut section =
+            Section::new(Text::Made(Name::new("COMMON")), kind, Contents::Zeros, size, align);
+        section.group = Some(self.sections.len() as u32);
+        Ok(Binding::InSection { section: self.add_section(section), offset: 0 })
     }
 
     /// The declaration of a global definition.

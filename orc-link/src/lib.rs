@@ -19,7 +19,7 @@ pub mod tools;
 pub use archive::{Archive, ArchiveGenerator, MemberLoader};
 pub use dry_run::{AssumedImports, DryRun};
 pub use error::{LinkError, Problem, Site};
-pub use format::FileKind;
+pub use format::{FileKind, universal_slice};
 pub use hooks::{Hook, Stage};
 pub use input::{SectionKind, SymbolKind};
 pub use library_search::{

@@ -38,7 +38,7 @@ impl Demand {
         let is_short = matches!(operand, Operand::Symbol) && field.is_short();
         let usage = match base {
             Base::Place | Base::Page if is_short && field.detour.is_some() => Usage::BetterNear,
-            Base::Place | Base::Page if is_short => Usage::Near,
+            Base::Place | Base::Page | Base::Subtrahend if is_short => Usage::Near,
             _ => Usage::Anywhere,
         };
         let entry = match operand {
@@ -104,6 +104,8 @@ pub(crate) enum Operand {
     BlockOffset,
     /// Its offset from the thread pointer.
     ThreadPointerOffset,
+    /// Its address, which is not stored but subtracted by the next relocation.
+    Subtrahend,
 }
 
 impl Operand {
@@ -153,6 +155,8 @@ pub(crate) enum Base {
     Got,
     /// Page(GOT).
     GotPage,
+    /// The address of the previous relocation's symbol.
+    Subtrahend,
 }
 
 /// The start of the 4 KiB around `address`, whatever the size of the system's pages.
@@ -162,13 +166,14 @@ pub(crate) fn page(address: Address) -> Address {
 
 impl Base {
     #[inline]
-    pub(crate) fn address(self, place: Address, got: Address) -> Address {
+    pub(crate) fn address(self, place: Address, got: Address, subtrahend: Address) -> Address {
         match self {
             Self::Zero => Address::NULL,
             Self::Place => place,
             Self::Page => page(place),
             Self::Got => got,
             Self::GotPage => page(got),
+            Self::Subtrahend => subtrahend,
         }
     }
 }

@@ -37,13 +37,13 @@ pub(crate) const BUILD: Needs = Needs {
 /// For the tests alone.
 pub(crate) const TEST: Needs = Needs {
     // LLVM's unwinder is packaged for 19 at the latest.
-    debian: &["gdb", "linux-perf", "libclang-rt-22-dev", "libunwind-19"],
-    programs: &["gdb", "perf"],
+    debian: &["gdb", "linux-perf", "libclang-rt-22-dev", "libunwind-19", "lld-22"],
+    programs: &["gdb", "perf", "ld64.lld-22"],
     elsewhere: [
-        "gdb linux-tools-generic libclang-rt-22-dev libunwind-22-dev",
-        "gdb perf compiler-rt llvm-libunwind libatomic",
-        "gdb perf compiler-rt",
-        "gdb",
+        "gdb linux-tools-generic libclang-rt-22-dev libunwind-22-dev lld-22",
+        "gdb perf compiler-rt llvm-libunwind libatomic lld",
+        "gdb perf compiler-rt lld",
+        "gdb lld",
     ],
 };
 

@@ -50,6 +50,10 @@ impl Platform {
         Self { architecture, format, mach_o }
     }
 
+    pub(crate) fn has_architecture_of(self, other: Self) -> bool {
+        self.architecture == other.architecture
+    }
+
     pub(crate) fn is_mach_o(self) -> bool {
         self.mach_o
     }

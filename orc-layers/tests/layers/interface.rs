@@ -110,16 +110,16 @@ fn a_default_version_has_two_names() {
 }
 
 #[test]
-fn mach_o_names_have_an_underscore() {
+fn mach_o_names_are_those_of_c() {
     let triple = "arm64-apple-macosx14.0.0";
     let source =
         r#"int plain; int renamed __asm__("exact"); __asm__(".globl _in_asm\n_in_asm: nop");"#;
     let module = module(clang(&format!("--target={triple}"), source));
     let names: Vec<_> = promised(&module).into_keys().collect();
-    assert_eq!(names, ["_in_asm", "_plain", "exact"]);
+    assert_eq!(names, ["\u{1}exact", "in_asm", "plain"]);
     let object =
         LlvmCompiler::new(Target::new(triple).unwrap(), Level::O2).compile(module).unwrap();
-    assert_eq!(inspect("llvm-nm-22 -gjU", &object).lines().collect::<Vec<_>>(), names);
+    assert_eq!(inspect("llvm-nm-22 -gjU", &object), "_in_asm\n_plain\nexact\n");
 }
 
 #[test]

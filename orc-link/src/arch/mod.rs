@@ -23,7 +23,7 @@ impl Template {
     ) -> Result<(), Misfit> {
         out[..self.code.len()].copy_from_slice(self.code);
         self.holes.iter().try_for_each(|&Hole { row, offset, addend, operand }| {
-            let base = row.base.address(address + offset.into(), Address::NULL);
+            let base = row.base.address(address + offset.into(), Address::NULL, Address::NULL);
             row.field.write(
                 &mut out[offset as usize..],
                 row.value(operands[operand].get(), addend, base),
@@ -44,8 +44,9 @@ pub(crate) struct Hole {
 #[derive(Clone, Copy)]
 pub(crate) enum HandleArgument {
     Second,
-    /// The second argument is null.
     Third,
+    /// The second argument is null.
+    ThirdAfterNull,
     Fourth,
 }
 

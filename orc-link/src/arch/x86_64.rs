@@ -44,6 +44,16 @@ static HANDLE_SECOND: Template = Template {
 static HANDLE_THIRD: Template = Template {
     code: &[
         0xf3, 0x0f, 0x1e, 0xfa,       // endbr64
+        0x48, 0x8d, 0x15, 0, 0, 0, 0, // lea handle(%rip), %rdx
+        0xe9, 0, 0, 0, 0,             // jmp function
+    ],
+    holes: &[hole(&DISPLACEMENT, 7, 0), hole(&BRANCH, 12, 1)],
+};
+
+#[rustfmt::skip]
+static HANDLE_THIRD_AFTER_NULL: Template = Template {
+    code: &[
+        0xf3, 0x0f, 0x1e, 0xfa,       // endbr64
         0x31, 0xf6,                   // xor %esi, %esi
         0x48, 0x8d, 0x15, 0, 0, 0, 0, // lea handle(%rip), %rdx
         0xe9, 0, 0, 0, 0,             // jmp function
@@ -89,6 +99,7 @@ impl Arch for X86_64 {
         match argument {
             HandleArgument::Second => &HANDLE_SECOND,
             HandleArgument::Third => &HANDLE_THIRD,
+            HandleArgument::ThirdAfterNull => &HANDLE_THIRD_AFTER_NULL,
             HandleArgument::Fourth => &HANDLE_FOURTH,
         }
     }

@@ -1,13 +1,16 @@
 //! Reading files into an [`Input`]. Nothing outside this module knows a file format.
 
 mod elf;
+mod macho;
+
+use std::borrow::Cow;
 
 pub(crate) use elf::debug::DebugInfo;
 pub(crate) use elf::shared::{Export, SharedLibrary};
-use orc_core::{Architecture, Object};
+use orc_core::{Architecture, Error, Object};
 
 use crate::error::Result;
-use crate::input::Input;
+use crate::input::{Input, Text};
 use crate::{LinkError, limits};
 
 /// What a file is, going by its first bytes.
@@ -20,6 +23,8 @@ pub enum FileKind {
     SharedLibrary,
     /// An archive, thin or not.
     Archive,
+    /// One of the above for each of several processors: see [`universal_slice`].
+    Universal,
 }
 
 impl FileKind {
@@ -29,17 +34,38 @@ impl FileKind {
             || bytes.starts_with(&object::archive::THIN_MAGIC)
         {
             Some(Self::Archive)
-        } else if elf::is_shared_library(bytes) {
+        } else if macho::universal::is_universal(bytes) {
+            Some(Self::Universal)
+        } else if elf::is_shared_library(bytes) || macho::is_shared_library(bytes) {
             Some(Self::SharedLibrary)
         } else {
-            (elf::is_elf(bytes) || foreign_format(bytes).is_some()).then_some(Self::Object)
+            (elf::is_elf(bytes) || macho::is_mach_o(bytes) || foreign_format(bytes).is_some())
+                .then_some(Self::Object)
         }
+    }
+}
+
+/// What a universal file holds for `architecture`, under the same name.
+pub fn universal_slice(file: &Object, architecture: Architecture) -> orc_core::Result<Object> {
+    match macho::universal::select(file.bytes(), architecture) {
+        Ok(bytes) => Ok(Object::new(file.name(), bytes)),
+        Err(cause) => Err(Error::failed(file.name(), cause)),
+    }
+}
+
+/// The name of what an archive's index lists as `symbol`, for a member that starts with `magic`.
+pub(crate) fn indexed_name(symbol: &[u8], magic: [u8; 4]) -> Cow<'_, [u8]> {
+    /// LLVM wraps bitcode for Darwin, and for nothing else.
+    const DARWIN_BITCODE: [u8; 4] = 0x0b17_c0de_u32.to_le_bytes();
+    if macho::is_mach_o(&magic) || magic == DARWIN_BITCODE {
+        macho::c_name(symbol)
+    } else {
+        symbol.into()
     }
 }
 
 fn foreign_format(bytes: &[u8]) -> Option<&'static str> {
     match bytes {
-        [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] | [0xca, 0xfe, 0xba, 0xbe, ..] => Some("Mach-O"),
         [0x64, 0x86 | 0xaa, ..] => Some("COFF"),
         [0, b'a', b's', b'm', ..] => Some("WebAssembly"),
         _ => None,
@@ -48,7 +74,10 @@ fn foreign_format(bytes: &[u8]) -> Option<&'static str> {
 
 /// The processor that an object or a shared library is for, if it is one that we link for.
 pub(crate) fn architecture_of(bytes: &[u8]) -> Option<Architecture> {
-    elf::architecture_of(bytes)
+    if macho::universal::is_universal(bytes) {
+        return macho::universal::architecture_of(bytes);
+    }
+    elf::architecture_of(bytes).or_else(|| macho::architecture_of(bytes))
 }
 
 /// Whether such a file is for Apple's systems.
@@ -72,7 +101,37 @@ pub(crate) fn read(object: Object, architecture: Architecture) -> Result<Reading
     if elf::is_elf(object.bytes()) {
         return elf::read(object, architecture);
     }
+    if macho::is_mach_o(object.bytes()) {
+        return macho::read(object, architecture);
+    }
+    if macho::universal::is_universal(object.bytes()) {
+        let slice = macho::universal::select(object.bytes(), architecture)?;
+        return read(Object::new(object.name(), slice), architecture);
+    }
     Err(foreign_format(object.bytes()).map_or(LinkError::UnknownFormat, |format| {
         LinkError::Unsupported(format!("the {format} format"))
     }))
+}
+
+/// Names in one string table.
+struct Strings {
+    start: u32,
+    size: u32,
+}
+
+impl Strings {
+    fn new(file: &[u8], start: u64, size: u64) -> Result<Self> {
+        let table = file.get(start as usize..).and_then(|rest| rest.get(..size as usize));
+        if table.and_then(<[u8]>::last) != Some(&0) {
+            return Err(LinkError::malformed("a string table does not end with a zero"));
+        }
+        Ok(Self { start: start as u32, size: size as u32 })
+    }
+
+    fn text(&self, offset: u32) -> Result<Text> {
+        if offset >= self.size {
+            return Err(LinkError::malformed("a name lies outside its string table"));
+        }
+        Ok(Text::InFile(self.start + offset))
+    }
 }

@@ -19,6 +19,8 @@ pub(super) struct Linkage<'a> {
     symbols: &'a [Symbol],
     /// The address of the first entry, which also serves as that of the GOT.
     pub(super) start: Address,
+    /// The first half of a pair of relocations leaves this for the second.
+    pub(super) subtrahend: Address,
     room: u64,
     /// The start of the block that local-dynamic accesses count from.
     block: Option<ThreadLocal>,
@@ -40,6 +42,7 @@ impl<'a> Linkage<'a> {
             executor: &*link.settings.executor,
             symbols: &link.input.symbols,
             start: link.code + link.layout.linkage,
+            subtrahend: Address::NULL,
             room: link.survey.linkage_size,
             block: block.map(|block| ThreadLocal { block, offset: 0 }),
             made: HashMap::default(),

@@ -56,7 +56,7 @@ fn apply(
     &Relocation { row, offset, symbol, addend }: &Relocation,
 ) -> Result<(), Problem> {
     let place = section.address + offset.into();
-    let base = row.base.address(place, linkage.start);
+    let base = row.base.address(place, linkage.start, linkage.subtrahend);
     let offset = offset as usize;
     let value_for = |operand: u64| row.value(operand, addend, base);
     let reaches = |address: Address| row.field.fits(value_for(address.get()));
@@ -98,6 +98,10 @@ fn apply(
                 }
                 _ => entry,
             }
+        }
+        Operand::Subtrahend => {
+            linkage.subtrahend = linkage.address(symbol)?;
+            return Ok(());
         }
         operand => {
             let operand = match operand {

@@ -3,7 +3,7 @@
 use orc_core::{Flags, Name};
 
 use super::Link;
-use crate::arch::HandleArgument;
+use crate::arch::{HandleArgument, Hole};
 use crate::input::{
     Binding, Contents, Input, Phase, Relocation, Role, Section, SectionKind, Symbol, Text,
 };
@@ -11,10 +11,11 @@ use crate::input::{
 const HANDLE: &str = "__dso_handle";
 
 /// Functions that register a handler on behalf of the calling module, and what they come down to.
-const WRAPPERS: [(&str, &str, HandleArgument); 3] = [
-    ("atexit", "__cxa_atexit", HandleArgument::Third),
+const WRAPPERS: [(&str, &str, HandleArgument); 4] = [
+    ("atexit", "__cxa_atexit", HandleArgument::ThirdAfterNull),
     ("at_quick_exit", "__cxa_at_quick_exit", HandleArgument::Second),
     ("pthread_atfork", "__register_atfork", HandleArgument::Fourth),
+    ("_tlv_atexit", "__cxa_thread_atexit", HandleArgument::Third),
 ];
 
 impl Link {
@@ -74,14 +75,10 @@ fn add_wrapper(
     let operands = [handle, input.add_symbol(import)];
     let template = input.arch.pass_handle(argument);
     let (contents, size) = (Contents::Made(template.code.into()), template.code.len() as u64);
-    let mut section = Section::new(name, SectionKind::Code, contents, size, 16);
-    section.relocations.start = input.relocations.len() as u32;
-    input.relocations.extend(template.holes.iter().map(|hole| Relocation {
-        row: hole.row,
-        offset: hole.offset,
-        symbol: operands[hole.operand],
-        addend: hole.addend,
-    }));
-    section.relocations.end = input.relocations.len() as u32;
-    Binding::InSection { section: input.add_section(section), offset: 0 }
+    let section = input.add_section(Section::new(name, SectionKind::Code, contents, size, 16));
+    for &Hole { row, offset, addend, operand } in template.holes {
+        input
+            .add_relocation(section, Relocation { row, offset, symbol: operands[operand], addend });
+    }
+    Binding::InSection { section, offset: 0 }
 }

@@ -48,6 +48,17 @@ pub(crate) const fn page_offset(size: u8) -> Field {
     Field::instruction(SCALED[size.ilog2() as usize]).aligned(size)
 }
 
+/// The unit of an instruction's offset in a page: what it loads or stores, or one byte for `add`.
+pub(crate) fn access_size(instruction: u32) -> u8 {
+    const LOAD_OR_STORE: u32 = 0x3900_0000;
+    const WHOLE_VECTOR: u32 = 0x0480_0000;
+    match instruction >> 30 {
+        _ if instruction & 0x3b00_0000 != LOAD_OR_STORE => 1,
+        0 if instruction & WHOLE_VECTOR == WHOLE_VECTOR => 16,
+        size => 1 << size,
+    }
+}
+
 fn scaled<const SHIFT: u32>(instruction: u32, value: u64) -> u32 {
     bits::<SHIFT, 12, 10>(instruction, value & 0xfff)
 }

@@ -76,7 +76,8 @@ macro_rules! pass_in {
 }
 
 static HANDLE_SECOND: Template = pass_in!(1, NOP);
-static HANDLE_THIRD: Template = pass_in!(2, MOVZ | 1);
+static HANDLE_THIRD: Template = pass_in!(2, NOP);
+static HANDLE_THIRD_AFTER_NULL: Template = pass_in!(2, MOVZ | 1);
 static HANDLE_FOURTH: Template = pass_in!(3, NOP);
 
 impl Arch for AArch64 {
@@ -102,6 +103,7 @@ impl Arch for AArch64 {
         match argument {
             HandleArgument::Second => &HANDLE_SECOND,
             HandleArgument::Third => &HANDLE_THIRD,
+            HandleArgument::ThirdAfterNull => &HANDLE_THIRD_AFTER_NULL,
             HandleArgument::Fourth => &HANDLE_FOURTH,
         }
     }

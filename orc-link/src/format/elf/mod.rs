@@ -11,11 +11,11 @@ use object::read::elf::{Crel, FileHeader, SectionHeader, SectionTable};
 use object::{LittleEndian as LE, elf};
 use orc_core::{Architecture, Object};
 
-use super::Reading;
+use super::{Reading, Strings};
 use crate::LinkError;
 use crate::arch::{self, Arch};
 use crate::error::Result;
-use crate::input::{Input, Relocation, Text};
+use crate::input::{Input, Relocation};
 use crate::relocation::{Entry, Operand, Row};
 
 type Header = elf::FileHeader64<LE>;
@@ -148,29 +148,10 @@ fn machine_of(bytes: &[u8], expected: Architecture) -> Result<&'static Machine> 
     })
 }
 
-/// Names in one string table.
-struct Strings {
-    start: u32,
-    size: u32,
-}
-
-impl Strings {
-    fn text(&self, offset: u32) -> Result<Text> {
-        if offset >= self.size {
-            return Err(LinkError::malformed("a name lies outside its string table"));
-        }
-        Ok(Text::InFile(self.start + offset))
-    }
-}
-
 impl File<'_> {
     fn strings(&self, index: object::SectionIndex) -> Result<Strings> {
         let section = self.table.section(index)?;
-        let bytes = section.data(LE, self.bytes)?;
-        if bytes.last() != Some(&0) {
-            return Err(LinkError::malformed("a string table does not end with a zero"));
-        }
-        Ok(Strings { start: section.sh_offset(LE) as u32, size: bytes.len() as u32 })
+        Strings::new(self.bytes, section.sh_offset(LE), section.data(LE, self.bytes)?.len() as u64)
     }
 
     /// Reads the relocations of loaded sections, and says whether any is position dependent.

@@ -10,11 +10,10 @@ use crate::{LinkError, limits};
 
 type Header = elf::SectionHeader64<LE>;
 
-/// Numbered priorities lie between these. The C library runs `.preinit_array`, `.init` and
+/// Numbered priorities come after these. The C library runs `.preinit_array`, `.init` and
 /// `.init_array`, and at the end `.fini_array` and `.fini`.
 const PREINIT: i32 = -2;
 const FRAGMENT: i32 = -1;
-const UNNUMBERED: i32 = 1 << 16;
 
 impl File<'_> {
     pub(super) fn sections(&self, names: SectionIndex) -> Result<Vec<Section>> {
@@ -117,9 +116,9 @@ fn role(name: &[u8], kind: elf::SectionType) -> Role {
         let digits = name.rsplit(|byte| *byte == b'.').next()?;
         str::from_utf8(digits).ok()?.parse::<u16>().ok()
     };
-    let priority = || number().map_or(UNNUMBERED, i32::from);
+    let priority = || number().map_or(Phase::UNNUMBERED, i32::from);
     // `.ctors` and `.dtors` are run from the other end, so their numbers count down.
-    let old_priority = || number().map_or(UNNUMBERED, |number| i32::from(u16::MAX - number));
+    let old_priority = || number().map_or(Phase::UNNUMBERED, |number| i32::from(u16::MAX - number));
     let is = |family| suffix(name, family).is_some();
     let (phase, backwards) = match name {
         _ if kind == elf::SHT_PREINIT_ARRAY || name == b".preinit_array" => {

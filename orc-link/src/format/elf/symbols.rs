@@ -5,11 +5,9 @@ use object::{LittleEndian as LE, elf};
 use orc_core::{Address, Flags, Name};
 
 use super::File;
+use crate::LinkError;
 use crate::error::Result;
-use crate::input::{
-    Binding, Contents, Input, LinkerSymbol, Section, SectionKind, Symbol, SymbolKind, Text,
-};
-use crate::{LinkError, limits};
+use crate::input::{Binding, Input, LinkerSymbol, SectionKind, Symbol, SymbolKind, Text};
 
 type Entry = elf::Sym64<LE>;
 
@@ -109,19 +107,12 @@ fn import(name: &[u8]) -> Binding {
     }
 }
 
-/// Gives a common symbol a section of its own, in a group so that it goes if the symbol loses.
 fn common(input: &mut Input, entry: &Entry) -> Result<Binding> {
-    let size = limits::check("the size of a symbol", entry.st_size(LE), limits::ZERO_FILL_SIZE)?;
-    // The largest definition wins, but a smaller one may have asked for more alignment.
-    let align = limits::check_alignment(entry.st_value(LE))?.max(size.next_power_of_two().min(64));
     let kind = match entry.st_type() {
         elf::STT_TLS => SectionKind::ThreadLocal,
         _ => SectionKind::Data,
     };
-    let mut section =
-        Section::new(Text::Made(Name::new("COMMON")), kind, Contents::Zeros, size, align);
-    section.group = Some(input.sections.len() as u32);
-    Ok(Binding::InSection { section: input.add_section(section), offset: 0 })
+    input.add_common(kind, entry.st_size(LE), entry.st_value(LE))
 }
 
 /// A definition of `name@@VERSION` defines both `name@VERSION` and plain `name`.

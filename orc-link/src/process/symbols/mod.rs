@@ -1,5 +1,6 @@
 //! The symbols of this process and of shared libraries.
 
+mod darwin;
 mod support;
 
 use std::ffi::CStr;

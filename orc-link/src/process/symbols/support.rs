@@ -7,7 +7,7 @@ use std::path::Path;
 use orc_core::fork::Lock;
 use orc_core::{Address, ExecutorError};
 
-use super::Query;
+use super::{Query, darwin};
 use crate::process::loader::{self, SharedObject};
 use crate::process::{arch, exit, tls};
 
@@ -43,6 +43,7 @@ pub(super) fn inside_libc() -> Address {
 
 /// Finds a symbol that is not in the global scope.
 pub(super) fn find(query: Query<'_>) -> Result<Option<Address>, ExecutorError> {
+    let query = Query { name: darwin::usual_name(query.name), ..query };
     let name = query.name.to_bytes();
     let found = replacement(query.name).or_else(|| match name {
         _ if name.starts_with(b"__atomic_") || name.starts_with(b"atomic_") => ATOMIC.find(query),
@@ -52,9 +53,9 @@ pub(super) fn find(query: Query<'_>) -> Result<Option<Address>, ExecutorError> {
         _ => MATH.find(query),
     });
     match found {
-        None if query.version.is_none() => {
-            linked(name).map_or_else(|| arch::builtin(name), |it| Ok(Some(it)))
-        }
+        None if query.version.is_none() => linked(name)
+            .or_else(|| darwin::find(name))
+            .map_or_else(|| arch::builtin(name), |it| Ok(Some(it))),
         found => Ok(found),
     }
 }
