@@ -28,7 +28,7 @@ use crate::{
 pub struct Alias {
     declaration: Declaration,
     target: Name,
-    source: Option<(Dylib, Scope)>,
+    source: Option<Vec<(Dylib, Scope)>>,
 }
 
 impl Alias {
@@ -40,7 +40,11 @@ impl Alias {
     /// Takes the target from `dylib` alone.
     #[must_use]
     pub fn from_dylib(self, dylib: &Dylib, scope: Scope) -> Self {
-        Self { source: Some((dylib.clone(), scope)), ..self }
+        self.within(vec![(dylib.clone(), scope)])
+    }
+
+    pub(crate) fn within(self, order: Vec<(Dylib, Scope)>) -> Self {
+        Self { source: Some(order), ..self }
     }
 
     /// What to define it with.
@@ -55,7 +59,7 @@ impl Unit for Alias {
     fn materialize(self: Box<Self>, responsibility: Responsibility) {
         let mut lookup = Lookup::new().required(self.target);
         if let Some(source) = self.source {
-            lookup = lookup.within([source]);
+            lookup = lookup.within(source);
         }
         responsibility.lookup(lookup, |responsibility, found| {
             let value = found.iter().flatten().find_map(Symbol::value);
@@ -99,7 +103,7 @@ impl Generator for ReexportGenerator {
             for (target, symbol) in names.into_iter().zip(found) {
                 let Some(Symbol { flags, signature, .. }) = symbol else { continue };
                 let declaration = Declaration { signature, ..Declaration::new(&target, flags) };
-                let alias = Alias { declaration, target, source: Some(source.clone()) };
+                let alias = Alias { declaration, target, source: Some(vec![source.clone()]) };
                 match generation.define(alias.interface(), alias) {
                     // Somebody has defined the name meanwhile, which is as good.
                     Ok(()) | Err(Error::Duplicate { .. }) => {}

@@ -7,8 +7,8 @@ use crate::error::contain;
 use crate::state::Seen;
 use crate::sync::Lock;
 use crate::{
-    Absolute, Code, Cost, Declaration, Dylib, Flags, Library, LibraryGenerator, Lookup, Name,
-    Resolved, Resource, Responsibility, Result, Scope, Symbol, Unit, WeakCode,
+    Absolute, Alias, Code, Cost, Declaration, Dylib, Flags, Library, LibraryGenerator, Lookup,
+    Name, Resolved, Resource, Responsibility, Result, Scope, Symbol, Unit, WeakCode,
 };
 
 /// A dylib for the part of a unit that is produced after the unit is ready, such as the bodies
@@ -125,6 +125,16 @@ impl Annex {
         let anchor = Name::new(format!("\0owner of {:?}", self.dylib.face.key));
         owner.claim([Declaration::new(&anchor, Flags::SIDE_EFFECTS_ONLY)])?;
         owner.delegate(names)?.replace(Reexports { annex: self.dylib.clone(), anchor })
+    }
+
+    /// Says that the owner's definitions of `names` have lost to others. Code in the annex then
+    /// binds to the winners, even if it has weak definitions of its own. Name them to `bind` too.
+    pub fn concede(&self, names: &[Name]) -> Result<()> {
+        let elsewhere = self.dylib.search_order().split_off(1);
+        names.iter().try_for_each(|name| {
+            let alias = Alias::new(name, name, Flags::empty()).within(elsewhere.clone());
+            self.dylib.define_tracked(None, alias.interface(), Box::new(alias))
+        })
     }
 
     /// Gives the annex to `owner`, makes that depend on `imports`, and goes on in `then` as

@@ -21,6 +21,7 @@ pub struct LazyUnit {
     executor: Arc<dyn Executor>,
     unit: Box<dyn Unit>,
     imports: Lookup,
+    discarded: Vec<Name>,
     on_failure: FailureHandler,
 }
 
@@ -30,7 +31,8 @@ impl LazyUnit {
     /// `imports` is what the unit will look up. They are bound when the stubs are made, so that a
     /// first call finds them whatever has been removed since: see [`Annex`].
     pub fn new(executor: Arc<dyn Executor>, unit: impl Unit, imports: Lookup) -> Self {
-        Self { executor, unit: Box::new(unit), imports, on_failure: FailureHandler::default() }
+        let (discarded, on_failure) = Default::default();
+        Self { executor, unit: Box::new(unit), imports, discarded, on_failure }
     }
 
     /// Says what becomes of a first call if the unit fails.
@@ -41,11 +43,12 @@ impl LazyUnit {
 
     /// Moves the unit to an annex, and leaves `owner` with the functions, in the stubs' order.
     fn put_off(self, owner: &mut Responsibility) -> Result<(Annex, Box<dyn Stubs>)> {
-        let Self { executor, unit, on_failure, .. } = self;
+        let Self { executor, unit, discarded, on_failure, .. } = self;
         let annex = Annex::new(owner, executor.process())?;
         let mut interface = Interface::new(owner.origin());
         owner.symbols().iter().for_each(|symbol| interface.declare(symbol.clone()));
         annex.dylib().define_tracked(None, interface, unit)?;
+        annex.concede(&discarded)?;
 
         let names = |callable| {
             let symbols = owner.symbols().iter().filter(|symbol| is_function(symbol) == callable);
@@ -78,7 +81,7 @@ impl Unit for LazyUnit {
         if owner.symbols().iter().any(is_member) || !owner.symbols().iter().any(is_function) {
             return drop(owner.replace(self.unit));
         }
-        let imports = take(&mut self.imports);
+        let imports = self.discarded.iter().fold(take(&mut self.imports), Lookup::weak);
         let (annex, stubs) = match self.put_off(&mut owner) {
             Ok(parts) => parts,
             Err(error) => return owner.fail(error),
@@ -90,8 +93,7 @@ impl Unit for LazyUnit {
     }
 
     fn discard(&mut self, name: &Name) {
-        // The unit's own references to it will bind to the winner.
-        self.imports = take(&mut self.imports).weak(name);
+        self.discarded.push(name.clone());
         self.unit.discard(name);
     }
 

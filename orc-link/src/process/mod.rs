@@ -132,7 +132,7 @@ impl Executor for InProcess {
         first_call: FirstCall,
         on_failure: FailureHandler,
     ) -> Result<Box<dyn Stubs>, ExecutorError> {
-        let route = move |index| on_failure.land(first_call(index));
+        let route = move |index| Ok(on_failure.land(first_call(index))?);
         Ok(Box::new(stubs::Block::new(self, count, Box::new(route))?))
     }
 

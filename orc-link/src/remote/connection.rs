@@ -9,15 +9,17 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use orc_core::{ExecutorError, FailureHandler, FirstCall};
+use orc_core::{ExecutorError, FailureHandler, FirstCall, Landing};
 use serde::de::DeserializeOwned;
 
 use super::channel::{Channel, lock};
 use super::child::Child;
 use super::protocol::{
-    self, Callback, Description, Destination, Envelope, Failure, Handle, Quick, Request, Run,
+    self, Callback, Description, Destination, Envelope, Failure, Handle, Occasion, Quick, Request,
+    Run,
 };
 use super::{RemoteError, greeting, signals};
+use crate::process::stubs::on_large_stack;
 
 /// How long an executor may take to introduce itself, and to exit once nothing needs it.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -177,12 +179,14 @@ impl Shared {
                 protocol::answer(handler(argument))
             }
             (
-                Callback::FirstCall { index, .. },
+                Callback::FirstCall { index, occasion, .. },
                 Some(Service::FirstCall(first_call, on_failure)),
             ) => {
-                let landing = on_failure
-                    .land(first_call(index))
-                    .map_err(|error| Failure::Other(error.to_string()))?;
+                let landing = on_large_stack(|| match occasion {
+                    Occasion::Call => on_failure.land(first_call(index)),
+                    Occasion::Fork => first_call(index).map(Landing::Always),
+                });
+                let landing = landing.map_err(|error| Failure::Other(error.to_string()))?;
                 protocol::answer(Destination::from(landing))
             }
             _ => Err(Failure::Other(format!("the JIT offers no such service as number {handle}"))),

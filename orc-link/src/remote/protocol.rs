@@ -165,7 +165,15 @@ pub(super) enum Callback {
     /// Answer: what the handler returns, as `u64`.
     Handler { number: Handle, argument: u64 },
     /// Answer: [`Destination`].
-    FirstCall { stubs: Handle, index: usize },
+    FirstCall { stubs: Handle, index: usize, occasion: Occasion },
+}
+
+/// Why the executor wants the target of a stub.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Occasion {
+    Call,
+    /// Nothing is calling it yet, so a failure is nobody's to handle.
+    Fork,
 }
 
 impl Message for Callback {

@@ -1,6 +1,13 @@
 //! What a lazy unit puts off, and who keeps it alive.
 
-use crate::support::{Jit, NOTE, c, call};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, mpsc};
+
+use orc_core::{Alias, Flags, LazyUnit, Lookup, Session, Task};
+use orc_link::InProcess;
+
+use crate::support::{Jit, NOTE, c, call, compile};
 
 #[test]
 fn an_object_is_linked_by_its_first_call_and_keeps_its_address() {
@@ -23,6 +30,7 @@ fn a_variable_links_its_object_and_keeps_it_alive() {
     assert_eq!((jit.links(), call(&add, 1)), (1, 8));
     let code = add.code().unwrap().downgrade();
     drop((jit, add));
+    // SAFETY: the variable is a `long`, and its symbol keeps it alive.
     assert_eq!(unsafe { *total.address().unwrap().as_ptr::<i64>() }, 8);
     drop(total);
     assert!(code.upgrade().is_none());
@@ -42,7 +50,7 @@ fn first_calls_work_after_removal_and_after_the_session() {
     assert_eq!((call(&jit.lookup("b"), 0), jit.links()), (0, 2));
     drop(jit);
     assert_eq!(call(&a, 0), 111);
-    assert_eq!(links.load(std::sync::atomic::Ordering::SeqCst), 4);
+    assert_eq!(links.load(SeqCst), 4);
 }
 
 #[test]
@@ -88,4 +96,123 @@ fn units_that_need_each_others_variables_link_and_are_freed() {
         drop(get_x);
         assert!(code.upgrade().is_none(), "{first}");
     }
+}
+
+#[test]
+fn a_destructor_makes_first_calls_while_its_code_is_freed() {
+    let jit = Jit::new();
+    let notes = jit.notes();
+    jit.add_lazy(&c(
+        "int atexit(void (*)(void)); void last(void); long arm(long x) { return atexit(last); }",
+    ));
+    jit.add_lazy(&c(&format!(
+        "{NOTE} long arm(long); void last(void) {{ note(arm != 0); }} void *keep = arm;"
+    )));
+    let arm = jit.lookup("arm");
+    assert_eq!((call(&arm, 0), jit.links()), (0, 1));
+    drop((jit, arm));
+    assert_eq!(notes.take(), [1]);
+}
+
+#[test]
+fn a_thread_locals_destructor_keeps_the_stubs_that_it_calls() {
+    let jit = Jit::new();
+    let notes = jit.notes();
+    jit.add_library("libstdc++.so.6");
+    let source = r#"
+        extern "C" void last();
+        namespace { thread_local struct Guard { long n; ~Guard() { last(); } } guard; }
+        extern "C" long touch(long x) { return guard.n = x; }"#;
+    jit.add_lazy(&compile("c++", source, &[]));
+    jit.add_lazy(&c(&format!("{NOTE} void last(void) {{ note(5); }}")));
+    let thread = std::thread::spawn(move || {
+        let touch = jit.lookup("touch");
+        assert_eq!(call(&touch, 1), 1);
+        touch.code().unwrap().downgrade()
+    });
+    assert!(thread.join().unwrap().upgrade().is_none());
+    assert_eq!(notes.take(), [5]);
+}
+
+#[test]
+fn weak_references_and_lost_definitions_outlive_the_session() {
+    let jit = Jit::new();
+    jit.add_lazy(&c("
+        __attribute__((weak)) long present(void), absent(void);
+        __attribute__((weak)) long shared(void) { return 1; }
+        long sum(long x) { return shared() + (present ? present() : 0) + (absent ? 1000 : 0); }"));
+    jit.add_lazy(&c("long shared(void) { return 20; } long present(void) { return 300; }"));
+    let sum = jit.lookup("sum");
+    drop(jit);
+    assert_eq!(call(&sum, 0), 320);
+}
+
+#[test]
+fn an_unforeseen_import_comes_from_the_search_order_and_then_from_the_process() {
+    let source = "long labs(long); long size(long x) { return labs(x); }";
+    let object = compile("c", source, &["-fno-builtin"]);
+    for outlives in [false, true] {
+        let jit = Jit::new();
+        jit.add(&c("long labs(long x) { return 99; }"));
+        jit.add_lazy_importing(&object, Lookup::new());
+        let size = jit.lookup("size");
+        let _jit = (!outlives).then_some(jit);
+        assert_eq!(call(&size, -4), if outlives { 4 } else { 99 });
+    }
+}
+
+#[test]
+fn a_missing_import_fails_the_lookup_and_not_the_call() {
+    let jit = Jit::new();
+    jit.add_lazy(&c("long missing(void); long f(void) { return missing(); }"));
+    let error = jit.main.lookup("f").unwrap_err();
+    assert_eq!(error.to_string(), "undefined symbol `missing`, needed by object");
+}
+
+#[test]
+fn an_object_with_a_constructor_is_started_by_its_lookup() {
+    let jit = Jit::new();
+    let notes = jit.notes();
+    let source =
+        "__attribute__((constructor)) static void start(void) { note(1); } void f(void) {}";
+    jit.add_lazy(&c(&format!("{NOTE} {source}")));
+    jit.lookup("f");
+    assert_eq!(notes.take(), [1]);
+}
+
+#[test]
+fn a_lazy_alias_looks_for_its_target_when_it_is_called() {
+    let jit = Jit::new();
+    let alias = Alias::new("early", "late", Flags::EXPORTED | Flags::CALLABLE);
+    let interface = alias.interface();
+    // SAFETY: the alias runs nothing, and its target will fit its caller.
+    unsafe {
+        jit.main.define(interface, LazyUnit::new(jit.executor.clone(), alias, Lookup::new()))
+    }
+    .unwrap();
+    let early = jit.lookup("early");
+    jit.add(&c("long late(long x) { return x + 1; }"));
+    assert_eq!(call(&early, 1), 2);
+    drop(jit);
+    assert_eq!(call(&early, 2), 3);
+}
+
+#[test]
+fn a_first_call_survives_the_session_being_dropped_under_it() {
+    // The dispatcher sits on its tasks, so the call's work is waiting when the session goes.
+    let (sender, tasks) = mpsc::channel();
+    let holds = Arc::new(AtomicBool::new(false));
+    let is_holding = holds.clone();
+    let dispatch = move |task: Task| {
+        if is_holding.load(SeqCst) { drop(sender.send(task)) } else { task.run() }
+    };
+    let jit = Jit::with(Session::with_dispatcher(Arc::new(dispatch)), Arc::new(InProcess::new()));
+    jit.add_lazy(&c("long next(long x) { return x + 1; }"));
+    let next = jit.lookup("next");
+    holds.store(true, SeqCst);
+    let caller = std::thread::spawn(move || call(&next, 1));
+    let _held = tasks.recv().unwrap();
+    holds.store(false, SeqCst);
+    drop(jit);
+    assert_eq!(caller.join().unwrap(), 2);
 }

@@ -14,6 +14,11 @@ fn redirectable(jit: &Jit, name: &str) -> Redirectable {
     function
 }
 
+fn redirect(function: &Redirectable, target: &Symbol) {
+    // SAFETY: every version is a `long version(long)`.
+    unsafe { function.redirect(target) }.unwrap();
+}
+
 /// Links `object`, and leaves its `version` with no name and no owner but the result.
 fn load(jit: &Jit, object: &Object) -> Symbol {
     let tracker = jit.add(object);
@@ -40,11 +45,13 @@ fn linked_callers_follow_a_redirection() {
     let caller = jit.lookup("caller");
     for (number, body, expected) in [(1, "return 10 * x;", 31), (2, "return 100 * x;", 301)] {
         let target = load(&jit, &version(number, body));
-        unsafe { f.redirect(&target) }.unwrap();
+        redirect(&f, &target);
         assert_eq!(call(&caller, 3), expected);
+        // SAFETY: the slot is a pointer, which nothing is changing.
         assert_eq!(unsafe { *f.slot().as_ptr::<u64>() }, target.address().unwrap().get());
     }
     assert_eq!(notes.take(), []);
+    // SAFETY: no call is under way.
     unsafe { f.release_old_targets() };
     assert_eq!(notes.take(), [1]);
     drop((f, jit));
@@ -59,14 +66,14 @@ fn a_call_finishes_in_the_old_code() {
     let notes = jit.notes();
     let f = redirectable(&jit, "f");
     let waits = version(1, "note(0); while (!*(volatile char *)x) {} return 1;");
-    unsafe { f.redirect(&load(&jit, &waits)) }.unwrap();
+    redirect(&f, &load(&jit, &waits));
     let may_return = AtomicBool::new(false);
     thread::scope(|scope| {
         let old = scope.spawn(|| call_at(f.address(), may_return.as_ptr() as i64));
         while notes.take().is_empty() {
             thread::yield_now();
         }
-        unsafe { f.redirect(&load(&jit, &version(2, "return 2;"))) }.unwrap();
+        redirect(&f, &load(&jit, &version(2, "return 2;")));
         let meanwhile = (call_at(f.address(), 0), notes.take());
         may_return.store(true, SeqCst);
         assert_eq!((meanwhile, old.join().unwrap()), ((2, vec![]), 1));
@@ -79,10 +86,9 @@ fn threads_call_while_it_is_redirected() {
     let (f, object) = (redirectable(&jit, "f"), c("long n; long version(long x) { return n; }"));
     let advance = |number| {
         let tracker = jit.add(&object);
-        unsafe {
-            *jit.lookup("n").address().unwrap().as_ptr() = number;
-            f.redirect(&jit.lookup("version")).unwrap();
-        }
+        // SAFETY: the variable is a `long`, which nothing is using yet.
+        unsafe { *jit.lookup("n").address().unwrap().as_ptr() = number };
+        redirect(&f, &jit.lookup("version"));
         tracker.remove();
     };
     advance(0i64);
@@ -117,7 +123,7 @@ fn targets_that_call_the_function_are_freed_with_any_last_handle() {
         let mut handles = ["f", "g", "caller"].map(|name| jit.lookup(name)).to_vec();
         for (function, version) in functions.iter().zip(&versions) {
             let target = load(&jit, version);
-            unsafe { function.redirect(&target) }.unwrap();
+            redirect(function, &target);
             handles.push(target);
         }
         let all: Vec<_> = handles.iter().map(|it| it.code().unwrap().downgrade()).collect();
@@ -137,7 +143,7 @@ fn threads_that_drop_a_cycle_at_once_free_it_once() {
         let jit = Jit::new();
         let (notes, f) = (jit.notes(), redirectable(&jit, "f"));
         let handles = [load(&jit, &object), jit.lookup("f")];
-        unsafe { f.redirect(&handles[0]) }.unwrap();
+        redirect(&f, &handles[0]);
         drop((f, jit));
         thread::scope(|scope| {
             for handle in handles {

@@ -15,7 +15,7 @@ use orc_link::{InProcess, ObjectLinker};
 pub(crate) fn compile(language: &str, source: &str, flags: &[&str]) -> Object {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("source"), source).unwrap();
-    let status = Command::new("cc")
+    let status = Command::new(std::env::var_os("CC").unwrap_or("cc".into()))
         .args(["-c", "-fPIC", "-O1", "-o", "object", "-x", language, "source"])
         .args(flags)
         .current_dir(&directory)
@@ -35,6 +35,7 @@ pub(crate) struct Jit {
     pub(crate) on_failure: FailureHandler,
     /// How many objects have been handed to the linker.
     pub(crate) links: Arc<AtomicUsize>,
+    pub(crate) before_link: fn(),
     linker: Arc<ObjectLinker>,
 }
 
@@ -45,24 +46,27 @@ impl Jit {
 
     pub(crate) fn with(session: Session, executor: Arc<dyn Executor>) -> Self {
         let [main, process] = ["main", "process"].map(|name| session.create_dylib(name));
+        // SAFETY: it defines only addresses.
         unsafe { process.add_generator(LibraryGenerator::new(executor.process())) }.unwrap();
         main.search_also(&process, Scope::Exported).unwrap();
         let linker = Arc::new(ObjectLinker::with_executor(executor.clone()));
         let (on_failure, links) = Default::default();
-        Self { session, main, executor, on_failure, links, linker }
+        Self { session, main, executor, on_failure, links, before_link: || (), linker }
     }
 
     fn unit(&self, object: &Object) -> impl Unit {
         let unit = Box::new(LayerUnit::new(self.linker.clone(), object.clone()));
-        let links = self.links.clone();
+        let (links, before_link) = (self.links.clone(), self.before_link);
         move |responsibility: Responsibility| {
             links.fetch_add(1, SeqCst);
+            before_link();
             unit.materialize(responsibility);
         }
     }
 
     fn define(&self, object: &Object, unit: impl Unit) -> Tracker {
         let tracker = self.main.tracker();
+        // SAFETY: the tests' objects are sound.
         unsafe { tracker.define(self.linker.interface(object).unwrap(), unit) }.unwrap();
         tracker
     }
@@ -80,6 +84,14 @@ impl Jit {
         self.define(object, unit.on_failure(self.on_failure.clone()))
     }
 
+    pub(crate) fn add_library(&self, name: &str) {
+        // SAFETY: the tests load only the system's libraries.
+        unsafe {
+            let library = self.executor.open_library(name.as_ref()).unwrap();
+            self.main.add_generator(LibraryGenerator::new(library)).unwrap();
+        }
+    }
+
     pub(crate) fn links(&self) -> usize {
         self.links.load(SeqCst)
     }
@@ -95,6 +107,7 @@ impl Jit {
         }
         let notes: &Notes = Box::leak(Box::default());
         let function = Absolute::function(Address::from_ptr(note_in as *const ()));
+        // SAFETY: both live for ever.
         unsafe {
             self.main.define_absolute("notes", Absolute::data(Address::from_ptr(notes))).unwrap();
             self.main.define_absolute("note_in", function).unwrap();
@@ -121,6 +134,7 @@ impl Notes {
 
 /// Calls a `long f(long)`.
 pub(crate) fn call_at(function: Address, argument: i64) -> i64 {
+    // SAFETY: the tests call only functions of this type, whose code they keep alive.
     let function: extern "C-unwind" fn(i64) -> i64 =
         unsafe { std::mem::transmute(function.as_ptr::<()>()) };
     function(argument)

@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use corosensei::stack::DefaultStack;
 use orc_core::fork::Lock;
 use orc_core::{
-    Address, Allocation, Error, ExecutorError, Extent, Landing, Memory, MemoryRequest, Segment,
+    Address, Allocation, BoxError, ExecutorError, Extent, Landing, Memory, MemoryRequest, Segment,
     Segments, Stubs, Write,
 };
 
@@ -32,7 +32,7 @@ const SLOT_SIZE: u64 = size_of::<AtomicU64>() as u64;
 static IDLE_STACKS: Lock<Vec<DefaultStack>> = Lock::new(Vec::new());
 
 /// Says where the first call of the stub with this index goes on.
-pub(crate) type Route = Box<dyn Fn(usize) -> Result<Landing, Error> + Send + Sync>;
+pub(crate) type Route = Box<dyn Fn(usize) -> Result<Landing, BoxError> + Send + Sync>;
 
 /// What a first call needs to know of its block.
 struct Table {
@@ -98,6 +98,18 @@ impl Block {
         ])?;
         Ok(Self { table, _memory: memory })
     }
+
+    /// Binds each stub that has no target yet, if `route` has a lasting one for it.
+    pub(crate) fn bind_all(&self, route: impl Fn(usize) -> Result<Landing, BoxError>) {
+        let table = &self.table;
+        for (index, slot) in (0..).map_while(|index| Some((index, table.slot(index)?))) {
+            if slot.load(Acquire) == table.entry(index).get()
+                && let Ok(Landing::Always(target)) = route(index)
+            {
+                table.bind(index, target);
+            }
+        }
+    }
 }
 
 impl Table {
@@ -118,16 +130,18 @@ impl Table {
         (index < self.count).then(|| unsafe { &*self.slot_address(index).as_ptr() })
     }
 
+    /// Sets the slot, unless it has been set, and returns what it holds.
+    fn bind(&self, index: usize, target: Address) -> Address {
+        let (unbound, bound) = (self.entry(index).get(), target.get());
+        let bind = |slot: &AtomicU64| slot.compare_exchange(unbound, bound, AcqRel, Acquire);
+        self.slot(index).and_then(|slot| bind(slot).err()).map_or(target, Address::new)
+    }
+
     /// Finds where a first call goes on.
     fn land(&self, index: usize) -> Address {
         match (self.route)(index) {
             Ok(Landing::Once(target)) => target,
-            Ok(Landing::Always(target)) => {
-                let (unbound, bound) = (self.entry(index).get(), target.get());
-                let bind =
-                    |slot: &AtomicU64| slot.compare_exchange(unbound, bound, AcqRel, Acquire);
-                self.slot(index).and_then(|slot| bind(slot).err()).map_or(target, Address::new)
-            }
+            Ok(Landing::Always(target)) => self.bind(index, target),
             Err(error) => give_up(&error),
         }
     }
@@ -151,7 +165,7 @@ impl Stubs for Block {
 }
 
 /// Ends a call that has nowhere to go, and no way to say so to its caller.
-fn give_up(error: &Error) -> ! {
+fn give_up(error: &BoxError) -> ! {
     // If standard error is closed, there is nobody to tell.
     let _ = writeln!(io::stderr(), "cannot call a function for the first time: {error}");
     std::process::abort()
@@ -166,18 +180,22 @@ impl Drop for Loan {
     }
 }
 
+/// Runs `work` on a stack that has room for linking and compiling.
+pub(crate) fn on_large_stack<R>(work: impl FnOnce() -> R) -> R {
+    let idle = IDLE_STACKS.lock().pop();
+    let mut loan = Loan(idle.or_else(|| DefaultStack::new(STACK_SIZE).ok()));
+    match &mut loan.0 {
+        Some(stack) => corosensei::on_stack(stack, work),
+        // With no address space left, the caller's own stack is the only chance.
+        None => work(),
+    }
+}
+
 /// What the architecture's routine calls once the registers are safe. Returns where to jump.
 extern "C-unwind" fn first_call(table: &Table, index: usize) -> u64 {
     // SAFETY: the C library gives each thread a valid `errno`.
     let errno = unsafe { libc::__errno_location().read() };
-    let idle = IDLE_STACKS.lock().pop();
-    let mut loan = Loan(idle.or_else(|| DefaultStack::new(STACK_SIZE).ok()));
-    let target = match &mut loan.0 {
-        Some(stack) => corosensei::on_stack(stack, || table.land(index)),
-        // With no address space left, the caller's own stack is the only chance.
-        None => table.land(index),
-    };
-    drop(loan);
+    let target = on_large_stack(|| table.land(index));
     // SAFETY: as above.
     unsafe { libc::__errno_location().write(errno) };
     target.get()

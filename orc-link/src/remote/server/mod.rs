@@ -5,6 +5,7 @@
 
 mod postponed;
 mod requests;
+mod stubs;
 mod threads;
 
 use std::convert::Infallible;
@@ -13,13 +14,12 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 
-use orc_core::{Error, Landing};
 use rustix::io::fcntl_dupfd_cloexec;
 
 use self::requests::Holdings;
 use self::threads::Runner;
 use super::channel::Channel;
-use super::protocol::{Callback, Destination, Envelope, Failure, Handle, Request, Run, Ticket};
+use super::protocol::{Callback, Envelope, Failure, Request, Run, Ticket};
 use super::{RemoteError, greeting, signals};
 
 /// The status of the executor's own failures, as with `orc`.
@@ -156,10 +156,4 @@ impl Server {
 extern "C" fn call_jit(number: u64, argument: u64, result: &mut u64) -> bool {
     let answer = CHANNEL.wait().call(Callback::Handler { number, argument });
     answer.map(|value| *result = value).is_ok()
-}
-
-/// Asks the JIT where the first call of a stub goes.
-fn first_call(stubs: Handle, index: usize) -> Result<Landing, Error> {
-    let answer = CHANNEL.wait().call::<Destination>(Callback::FirstCall { stubs, index });
-    answer.map(Landing::from).map_err(|cause| Error::failed("the JIT", cause))
 }

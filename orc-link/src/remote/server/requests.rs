@@ -12,11 +12,10 @@ use orc_core::{
 };
 
 use super::postponed::{self, Watch};
+use super::stubs::JitStubs;
 use crate::InProcess;
-use crate::process::stubs;
 use crate::remote::protocol::{
-    Answer, Definition, Description, Failure, Handle, PROCESS, Quick, Run, StubLayout, Variable,
-    answer,
+    Answer, Definition, Description, Failure, Handle, PROCESS, Quick, Run, Variable, answer,
 };
 
 const SYSTEM: &str =
@@ -27,7 +26,7 @@ enum Holding {
     Library(Arc<dyn Library>),
     Scope(Box<dyn ExitScope>, Watch),
     ThreadLocals(Box<dyn ThreadLocalBlock>),
-    Stubs(stubs::Block),
+    Stubs(JitStubs),
     Registration(Registration),
 }
 
@@ -158,17 +157,15 @@ impl Holdings {
             }
             Quick::ThreadPointerOffset(Variable(it)) => answer(process.thread_pointer_offset(it)?),
             Quick::CreateStubs { new, count } => {
-                let route = Box::new(move |index| super::first_call(new, index));
-                let stubs = stubs::Block::new(process, count, route)?;
-                let [first_stub, second_stub] = [0, 1].map(|index| stubs.address(index).get());
-                let (stub_size, first_slot) = (second_stub - first_stub, stubs.slot(0).get());
+                let stubs = JitStubs::new(process, new, count)?;
+                let layout = stubs.layout();
                 self.hold(new, Holding::Stubs(stubs));
-                answer(StubLayout { first_stub, stub_size, first_slot })
+                answer(layout)
             }
             Quick::Redirect { stubs: handle, index, target } => self.with(handle, |holding| {
                 let Holding::Stubs(stubs) = holding else { return Err(bad_handle(handle)) };
                 // SAFETY: as the caller promises.
-                answer(unsafe { stubs.redirect(index, Address::new(target)) }?)
+                answer(unsafe { stubs.block.redirect(index, Address::new(target)) }?)
             }),
             Quick::SetArguments(arguments) => answer(process.set_arguments(arguments)?),
             Quick::Release(handle) => self.release(handle),
