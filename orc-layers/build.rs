@@ -8,8 +8,8 @@ fn main() {
     println!("cargo::rerun-if-changed={SHIM}");
     let Some(llvm_config) = std::env::var_os("DEP_LLVM_22_CONFIG_PATH") else {
         println!(
-            "cargo::error=LLVM 22 was not found: install it (`llvm-22-dev` on Debian), or set \
-             LLVM_SYS_221_PREFIX to the directory that holds bin/llvm-config"
+            "cargo::error=LLVM 22 was not found: install it (`llvm-22-dev` on Debian, `llvm@22` \
+             from Homebrew), or set LLVM_SYS_221_PREFIX to the directory that holds bin/llvm-config"
         );
         return;
     };

@@ -57,6 +57,9 @@ impl Input {
     /// Reads IR text, bitcode, an object, an archive or a shared library, whatever it is called.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
+        if orc_link::is_system_library(path) {
+            return Ok(Self::Library(path.to_owned()));
+        }
         match std::fs::read(path) {
             Ok(bytes) => Self::recognize(path, bytes.into()),
             Err(cause) => Err(Error::failed(name_of(path), InputError::Unreadable(cause))),

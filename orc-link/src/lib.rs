@@ -23,7 +23,7 @@ pub use format::{FileKind, universal_slice};
 pub use hooks::{Hook, Stage};
 pub use input::{SectionKind, SymbolKind};
 pub use library_search::{
-    LibrarySearchError, cross_directories, expand_linker_script, find_library,
+    LibrarySearchError, cross_directories, expand_linker_script, find_library, is_system_library,
 };
 pub use link::Link;
 pub use linker::ObjectLinker;

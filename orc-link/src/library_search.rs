@@ -19,6 +19,8 @@ const LARGEST_SCRIPT: u64 = 1 << 20;
 /// Nor are any nested nearly this deep.
 const DEEPEST_SCRIPT: usize = 32;
 
+const SHARED_SUFFIX: &str = if cfg!(target_os = "macos") { ".dylib" } else { ".so" };
+
 /// Why the files of a library could not be determined.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -56,7 +58,8 @@ type Result<T> = std::result::Result<T, LibrarySearchError>;
 /// `directories` are searched first, then those of `LIBRARY_PATH`, GCC and the system. In each,
 /// `libNAME.so` is preferred to `libNAME.a`. If no directory has either, the highest
 /// `libNAME.so.VERSION` is taken. A name of the form `:FILE` asks for exactly that file. Linker
-/// scripts are expanded.
+/// scripts are expanded. On macOS the suffix is `.dylib`, and a result may be a
+/// [system library](is_system_library).
 pub fn find_library(name: &str, directories: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut search = Search::new(directories);
     let Some(path) = search.library(name.as_ref()) else {
@@ -74,6 +77,25 @@ pub fn expand_linker_script(path: &Path, directories: &[PathBuf]) -> Result<Vec<
     let mut search = Search::new(directories);
     search.add(path.to_owned(), 0)?;
     Ok(search.files)
+}
+
+/// Whether `path` is a shared library that can be loaded although there is no such file. macOS
+/// keeps the system's libraries only in dyld's shared cache.
+pub fn is_system_library(path: &Path) -> bool {
+    #[cfg(target_os = "macos")]
+    {
+        unsafe extern "C" {
+            fn _dyld_shared_cache_contains_path(path: *const std::ffi::c_char) -> bool;
+        }
+        let path = std::ffi::CString::new(path.as_os_str().as_bytes());
+        // SAFETY: the string is terminated.
+        path.is_ok_and(|path| unsafe { _dyld_shared_cache_contains_path(path.as_ptr()) })
+    }
+    #[cfg(not(target_os = "macos"))]
+    {
+        let _ = path;
+        false
+    }
 }
 
 struct Search {
@@ -96,7 +118,7 @@ impl Search {
     fn first_of(&self, names: &[&OsStr]) -> Option<PathBuf> {
         self.directories()
             .flat_map(|directory| names.iter().map(move |name| directory.join(name)))
-            .find(|path| path.is_file())
+            .find(|path| path.is_file() || is_system_library(path))
     }
 
     fn library(&self, name: &OsStr) -> Option<PathBuf> {
@@ -104,14 +126,14 @@ impl Search {
             return self.first_of(&[OsStr::from_bytes(file)]);
         }
         let file = |suffix: &str| OsString::from_iter(["lib".as_ref(), name, suffix.as_ref()]);
-        self.first_of(&[&file(".so"), &file(".a")])
+        self.first_of(&[&file(SHARED_SUFFIX), &file(".a")])
             .or_else(|| self.directories().find_map(|it| by_version(&it, &file(".so.")).next()))
     }
 
     fn add(&mut self, path: PathBuf, depth: usize) -> Result<()> {
         let unreadable = |cause| LibrarySearchError::Unreadable { path: path.clone(), cause };
         // A pipe has no real path, and reading it here would take its contents from the caller.
-        if !path.metadata().map_err(unreadable)?.is_file() {
+        if is_system_library(&path) || !path.metadata().map_err(unreadable)?.is_file() {
             self.files.push(path);
             return Ok(());
         }
@@ -162,12 +184,16 @@ fn read_script(path: &Path) -> io::Result<Option<Vec<u8>>> {
 
 /// Where GCC and the system's linker look.
 fn system_directories() -> Vec<PathBuf> {
+    let variable = std::env::var_os("LIBRARY_PATH");
+    let chosen = variable.iter().flat_map(std::env::split_paths);
+    if cfg!(target_os = "macos") {
+        let system = ["/usr/lib", "/usr/local/lib", "/opt/homebrew/lib"];
+        return chosen.chain(system.map(PathBuf::from)).collect();
+    }
     let architecture = std::env::consts::ARCH;
     let roots = ["/usr", "", "/usr/local"];
     let system = [&format!("lib/{architecture}-linux-gnu"), "lib64", "lib"]
         .map(|directory| roots.map(|root| PathBuf::from(format!("{root}/{directory}"))));
-    let variable = std::env::var_os("LIBRARY_PATH");
-    let chosen = variable.iter().flat_map(std::env::split_paths);
     chosen.chain(gcc_directories(architecture)).chain(system.into_iter().flatten()).collect()
 }
 

@@ -8,7 +8,7 @@ use crate::toolchain::{AARCH64_LINUX, Toolchain};
 pub(crate) fn check(sh: &Shell) -> Result<()> {
     let toolchain = Toolchain::install(sh)?;
     aarch64_linux(sh, &toolchain)?;
-    Ok(())
+    crate::apple::check(sh, &toolchain)
 }
 
 fn aarch64_linux(sh: &Shell, toolchain: &Toolchain) -> Result<()> {

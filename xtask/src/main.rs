@@ -1,5 +1,6 @@
 //! The project's chores, each of which first installs what it needs. Builds without LLVM.
 
+mod apple;
 mod cross;
 mod executor;
 mod setup;
@@ -9,7 +10,7 @@ mod without_llvm;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use xshell::{Shell, cmd};
 
 const USAGE: &str = "\
@@ -51,6 +52,7 @@ fn run_optimised(sh: &Shell, program: &str, arguments: &[&str]) -> Result<()> {
 }
 
 fn test(sh: &Shell) -> Result<()> {
+    ensure!(cfg!(target_os = "linux"), "the tests compare with Linux's linker and tools");
     setup::install(sh, &[setup::BUILD, setup::TEST])?;
     cmd!(sh, "cargo test --workspace --no-fail-fast").run()?;
     without_llvm::test(sh, &side_target(sh, "without-llvm"))?;

@@ -1,6 +1,7 @@
-//! System packages: installed on Debian, named elsewhere.
+//! System packages: installed on Debian and from Homebrew, and named elsewhere.
 
 use std::env;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use xshell::{Shell, cmd};
@@ -22,6 +23,9 @@ const INSTALLERS: [(&str, &str); 4] = [
     ("brew", "brew install"),
 ];
 
+/// Homebrew's name for LLVM.
+const FORMULA: &str = "llvm@22";
+
 /// For building the product, and the programs that the demo and the benchmarks run.
 pub(crate) const BUILD: Needs = Needs {
     debian: &["llvm-22-dev", "llvm-22-tools", "clang-22", "g++"],
@@ -30,7 +34,7 @@ pub(crate) const BUILD: Needs = Needs {
         "llvm-22-dev llvm-22-tools clang-22 g++",
         "llvm-devel clang gcc-c++",
         "llvm clang gcc",
-        "llvm@22",
+        FORMULA,
     ],
 };
 
@@ -70,10 +74,23 @@ pub(crate) const PIP: Needs = Needs {
 pub(crate) fn install(sh: &Shell, needs: &[Needs]) -> Result<()> {
     let release = sh.read_file("/etc/os-release").unwrap_or_default();
     if release.lines().any(|line| line == "ID=debian") {
-        install_on_debian(sh, needs)
-    } else {
-        advise(needs)
+        return install_on_debian(sh, needs);
     }
+    if cfg!(target_os = "macos") && is_on_path(sh, "brew") && !is_on_path(sh, "clang-22") {
+        use_homebrew_llvm(sh)?;
+    }
+    advise(sh, needs)
+}
+
+/// Installs the formula. Homebrew keeps its programs off the `PATH`, so this appends them.
+fn use_homebrew_llvm(sh: &Shell) -> Result<()> {
+    let prefix = PathBuf::from(cmd!(sh, "brew --prefix {FORMULA}").read()?);
+    if !prefix.join("bin/llvm-config").is_file() {
+        cmd!(sh, "brew install {FORMULA}").run()?;
+    }
+    let path = sh.var_os("PATH").unwrap_or_default();
+    sh.set_var("PATH", env::join_paths(env::split_paths(&path).chain([prefix.join("bin")]))?);
+    Ok(())
 }
 
 fn install_on_debian(sh: &Shell, needs: &[Needs]) -> Result<()> {
@@ -100,15 +117,15 @@ fn install_on_debian(sh: &Shell, needs: &[Needs]) -> Result<()> {
         .with_context(|| format!("cannot install; as root, run `apt-get install {list}`"))
 }
 
-fn advise(needs: &[Needs]) -> Result<()> {
+fn advise(sh: &Shell, needs: &[Needs]) -> Result<()> {
     let wanted = needs.iter().flat_map(|needs| needs.programs).copied();
-    let missing: Vec<&str> = wanted.filter(|program| !is_on_path(program)).collect();
+    let missing: Vec<&str> = wanted.filter(|program| !is_on_path(sh, program)).collect();
     if missing.is_empty() {
         return Ok(());
     }
 
     let missing = missing.join(", ");
-    let Some(system) = INSTALLERS.iter().position(|(program, _)| is_on_path(program)) else {
+    let Some(system) = INSTALLERS.iter().position(|(program, _)| is_on_path(sh, program)) else {
         bail!("cannot find {missing}; install them, and LLVM 22 with its headers");
     };
     let packages: Vec<&str> = needs.iter().map(|needs| needs.elsewhere[system]).collect();
@@ -119,7 +136,7 @@ fn advise(needs: &[Needs]) -> Result<()> {
     )
 }
 
-pub(crate) fn is_on_path(program: &str) -> bool {
-    let path = env::var_os("PATH").unwrap_or_default();
+pub(crate) fn is_on_path(sh: &Shell, program: &str) -> bool {
+    let path = sh.var_os("PATH").unwrap_or_default();
     env::split_paths(&path).any(|directory| directory.join(program).is_file())
 }

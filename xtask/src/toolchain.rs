@@ -132,7 +132,7 @@ impl Toolchain {
 
     /// Debian does not package it, so if the user lacks it, conda's Python library fetches it.
     fn micromamba(&self, sh: &Shell) -> Result<PathBuf> {
-        if setup::is_on_path("micromamba") {
+        if setup::is_on_path(sh, "micromamba") {
             return Ok("micromamba".into());
         }
         let prefix = self.once(sh, "micromamba", "micromamba", |prefix| {

@@ -5,10 +5,6 @@ use std::os::unix::ffi::OsStringExt;
 
 use orc_core::fork::Lock;
 
-unsafe extern "C" {
-    static mut environ: *const *const c_char;
-}
-
 /// An argument vector. It is never freed, because a program may keep `argv` for as long as it runs.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Arguments {
@@ -33,7 +29,22 @@ impl Arguments {
 
     /// The three arguments, with the environment as it is now.
     pub(super) fn with_environment(self) -> [usize; 3] {
-        // SAFETY: whoever changes the environment must keep other threads from reading it.
-        [self.count, self.vector, unsafe { environ }.expose_provenance()]
+        [self.count, self.vector, environment().expose_provenance()]
     }
+}
+
+#[cfg(target_os = "linux")]
+fn environment() -> *mut *mut c_char {
+    unsafe extern "C" {
+        static mut environ: *mut *mut c_char;
+    }
+    // SAFETY: whoever changes the environment must keep other threads from reading it.
+    unsafe { environ }
+}
+
+/// Only a main program can refer to `environ` there.
+#[cfg(target_os = "macos")]
+fn environment() -> *mut *mut c_char {
+    // SAFETY: whoever changes the environment must keep other threads from reading it.
+    unsafe { *libc::_NSGetEnviron() }
 }

@@ -1,13 +1,14 @@
 //! Calling code that may try to unwind.
 //!
 //! In a linked program, an exception that leaves `main`, a constructor or a destructor finds no
-//! handler, and its runtime calls `std::terminate` with the stack intact. The same happens here:
+//! handler, and its runtime calls `std::terminate` with the stack intact. So it is on Linux:
 //! the search for a handler ends at our frame. A Rust panic, from a host function that the code
 //! called, unwinds as far as that frame and becomes an error.
 //!
 //! `pthread_exit` cannot unwind Rust's frames. On the main thread, whose stack is never freed, they
 //! are abandoned instead, and so go on holding the code that the program's other threads run.
 
+#[cfg(target_os = "linux")]
 use std::ffi::{c_int, c_void};
 
 use orc_core::{Address, ExecutorError};
@@ -45,6 +46,7 @@ pub(super) unsafe fn call(
 /// # Safety
 ///
 /// Only an unwinder may call it.
+#[cfg(target_os = "linux")]
 pub(super) unsafe extern "C" fn personality(
     _version: c_int,
     actions: c_int,

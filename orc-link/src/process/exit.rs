@@ -8,15 +8,17 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::io;
 use std::sync::OnceLock;
 
-use orc_core::fork::{self, Lock};
+use orc_core::fork::Lock;
+#[cfg(target_os = "macos")]
+use orc_core::fork::uninterrupted as with_native_list;
 use orc_core::{Address, ExecutorError, ExitScope, Registration, WeakCode};
 
 use super::call::call;
-use super::tls;
+use super::thread_locals;
 
 const NATIVE_LIMIT: usize = 4096;
 
@@ -26,12 +28,15 @@ unsafe extern "C" {
 }
 
 /// Runs `work`, which takes the lock of the C library's list. A child must not inherit it locked.
+#[cfg(target_os = "linux")]
 fn with_native_list<R>(work: impl FnOnce() -> R) -> R {
+    use orc_core::fork::{at_rest, uninterrupted};
+
     // SAFETY: the version is a static string.
-    let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_bytes();
+    let version = unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) }.to_bytes();
     // Before 2.36, `fork` holds the lock of its handlers while it runs them, and `__cxa_finalize`
     // takes that lock too. There, a `fork` that waited for this work would wait for ever.
-    if version < b"2.36".as_slice() { fork::at_rest(work) } else { fork::uninterrupted(work) }
+    if version < b"2.36".as_slice() { at_rest(work) } else { uninterrupted(work) }
 }
 
 /// Runs the C library's handlers for `handle`, and forgets its quick-exit and fork handlers.
@@ -208,7 +213,7 @@ impl ExitScope for Scope {
     }
 
     fn belongs_to(&self, code: WeakCode) {
-        self.claim.get_or_init(|| tls::claim_handle(self.handle, code));
+        self.claim.get_or_init(|| thread_locals::claim_handle(self.handle, code));
     }
 }
 

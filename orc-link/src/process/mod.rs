@@ -1,21 +1,34 @@
 //! Running code in this process.
 //!
-//! `arch` holds what depends on the processor. What depends on Linux and glibc is confined to
-//! `loader`, `synthetic`, `debugger`, `profiler`, `exit`, `tls`, `symbols`, `unwind::image` and the
-//! system calls of `memory`.
+//! `macos` has counterparts of the modules that are only for Linux, among which `arch` holds what
+//! depends on the processor. The other modules serve both systems.
 
+#[cfg(target_os = "linux")]
 mod arch;
 mod arguments;
 mod call;
+#[cfg(target_os = "linux")]
 mod debugger;
+mod errno;
 mod exit;
 mod loader;
+#[cfg(target_os = "macos")]
+mod macos;
+#[cfg(target_os = "linux")]
 mod memory;
+mod paging;
+#[cfg(target_os = "linux")]
 mod profiler;
+mod space;
 pub(crate) mod stubs;
+#[cfg(target_os = "linux")]
 mod symbols;
+#[cfg(target_os = "linux")]
 mod synthetic;
+mod thread_locals;
+#[cfg(target_os = "linux")]
 mod tls;
+#[cfg(target_os = "linux")]
 mod unwind;
 #[cfg(target_arch = "x86_64")]
 mod xsave;
@@ -27,16 +40,19 @@ use std::sync::Arc;
 use orc_core::fork::Lock;
 use orc_core::{
     Address, Allocation, Architecture, Executor, ExecutorError, ExitScope, Extent, FailureHandler,
-    FirstCall, Library, Memory, MemoryRequest, ProfiledFunction, Registration, Stubs, ThreadLocal,
-    ThreadLocalBlock, UnwindTable,
+    FirstCall, Library, Memory, MemoryRequest, Registration, Stubs, ThreadLocal, ThreadLocalBlock,
+    UnwindTable,
 };
 
 use self::arguments::Arguments;
 use self::call::call;
+#[cfg(target_os = "macos")]
+use self::macos::{arch, memory, symbols, tls, unwind};
 use self::memory::Allocator;
 use self::symbols::{ProcessSymbols, SharedLibrary};
 
 /// Keeps clear of the numbers that a program expects its own first files to get.
+#[cfg(target_os = "linux")]
 const LOWEST_DESCRIPTOR: c_int = 32;
 
 /// The [`Executor`] that runs code in this process.
@@ -94,11 +110,16 @@ impl Executor for InProcess {
         Ok(unsafe { unwind::register(table) })
     }
 
+    #[cfg(target_os = "linux")]
     fn register_debug_image(&self, image: Vec<u8>) -> Result<Registration, ExecutorError> {
         debugger::register(image)
     }
 
-    fn record_for_profiler(&self, functions: &[ProfiledFunction]) -> Result<(), ExecutorError> {
+    #[cfg(target_os = "linux")]
+    fn record_for_profiler(
+        &self,
+        functions: &[orc_core::ProfiledFunction],
+    ) -> Result<(), ExecutorError> {
         profiler::record(functions)
     }
 

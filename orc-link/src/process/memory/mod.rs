@@ -10,7 +10,6 @@ mod layout;
 mod mem_file;
 pub(super) mod pages;
 mod placement;
-mod space;
 mod store;
 
 use std::io;
@@ -25,6 +24,7 @@ pub(super) use self::arena::Arena;
 pub(super) use self::layout::Layout;
 use self::layout::REACH;
 use self::placement::Reservation;
+use super::space;
 use super::unwind::SearchTable;
 
 /// Every size in a segment is a multiple of this, so that most alignments leave no holes.

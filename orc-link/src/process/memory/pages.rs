@@ -8,37 +8,14 @@ use std::os::fd::AsFd;
 use orc_core::Segment;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
+pub(in crate::process) use crate::process::paging::{down, inside, pointer, size, up};
+
 /// Pages cost nothing, not even a promise of swap space, until they are touched.
 const LAZY: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
-
-pub(in crate::process) fn size() -> usize {
-    static SIZE: std::sync::LazyLock<usize> = std::sync::LazyLock::new(rustix::param::page_size);
-    *SIZE
-}
-
-/// The start of the page that holds `address`.
-pub(in crate::process) fn down(address: usize) -> usize {
-    address & !(size() - 1)
-}
-
-/// The first page boundary that is not below `address`.
-pub(in crate::process) fn up(address: usize) -> usize {
-    down(address + size() - 1)
-}
-
-/// The pages that lie wholly inside `range`.
-pub(in crate::process) fn inside(range: &Range<usize>) -> Range<usize> {
-    let start = up(range.start).min(range.end);
-    start..down(range.end).max(start)
-}
 
 /// The pages that `range` touches.
 pub(super) fn around(range: &Range<usize>) -> Range<usize> {
     down(range.start)..up(range.end)
-}
-
-pub(in crate::process) fn pointer<T>(address: usize) -> *mut T {
-    std::ptr::with_exposed_provenance_mut(address)
 }
 
 fn protection(segment: Segment) -> ProtFlags {

@@ -1,6 +1,8 @@
 //! Stubs for AArch64.
 //!
 //! The ABI lets code between a call and its target use `x16` and `x17`, and nothing else.
+//!
+//! Each statement of assembly has its own line, because to Apple's assembler `;` starts a comment.
 
 use std::arch::{is_aarch64_feature_detected, naked_asm};
 
@@ -65,12 +67,16 @@ macro_rules! reenter {
                 ".cfi_def_cfa_offset 16",
                 "hint 34", // bti c
                 "stp x29, x30, [sp, -176]!",
-                ".cfi_def_cfa_offset 192; .cfi_offset x29, -192; .cfi_offset x30, -184",
-                "mov x29, sp; .cfi_def_cfa_register x29",
+                ".cfi_def_cfa_offset 192",
+                ".cfi_offset x29, -192",
+                ".cfi_offset x30, -184",
+                "mov x29, sp",
+                ".cfi_def_cfa_register x29",
                 ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
                 "str x\\n, [x29, 16 + 8 * \\n]",
                 ".endr",
-                "mrs x0, fpsr; mrs x1, fpcr",
+                "mrs x0, fpsr",
+                "mrs x1, fpcr",
                 "stp x0, x1, [x29, 144]",
                 "str x18, [x29, 160]",
                 $($save,)*
@@ -82,12 +88,17 @@ macro_rules! reenter {
                 $($restore,)*
                 "ldr x18, [x29, 160]",
                 "ldp x0, x1, [x29, 144]",
-                "msr fpsr, x0; msr fpcr, x1",
+                "msr fpsr, x0",
+                "msr fpcr, x1",
                 ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
                 "ldr x\\n, [x29, 16 + 8 * \\n]",
                 ".endr",
-                "mov sp, x29; .cfi_def_cfa_register sp",
-                "ldp x29, x30, [sp], 192; .cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30",
+                "mov sp, x29",
+                ".cfi_def_cfa_register sp",
+                "ldp x29, x30, [sp], 192",
+                ".cfi_def_cfa_offset 0",
+                ".cfi_restore x29",
+                ".cfi_restore x30",
                 "br x17",
                 ".cfi_endproc",
                 first_call = sym first_call,

@@ -21,6 +21,8 @@ use orc_core::{
     Segments, Stubs, Write,
 };
 
+use super::errno;
+
 /// What a main thread usually has. Only the pages that are touched cost memory.
 const STACK_SIZE: usize = 8 << 20;
 
@@ -193,10 +195,5 @@ pub(crate) fn on_large_stack<R>(work: impl FnOnce() -> R) -> R {
 
 /// What the architecture's routine calls once the registers are safe. Returns where to jump.
 extern "C-unwind" fn first_call(table: &Table, index: usize) -> u64 {
-    // SAFETY: the C library gives each thread a valid `errno`.
-    let errno = unsafe { libc::__errno_location().read() };
-    let target = on_large_stack(|| table.land(index));
-    // SAFETY: as above.
-    unsafe { libc::__errno_location().write(errno) };
-    target.get()
+    errno::preserving(|| on_large_stack(|| table.land(index))).get()
 }

@@ -10,8 +10,9 @@ use orc_core::{ExecutorError, Extent, ThreadLocalBlock};
 
 use super::modules::{self, Module};
 use super::reserve::{Area, Reserve, Room};
-use super::threads::{HeapCopy, Threads};
-use super::{Invalid, NotStatic, arch, hooks, newborn};
+use super::threads::Threads;
+use super::{NotStatic, arch, hooks, newborn};
+use crate::process::thread_locals::{HeapCopy, Invalid, layout_of};
 
 /// Never held while calling the loader, whose own lock is held while constructors run.
 static STATE: Lock<State> = Lock::new(State {
@@ -101,11 +102,7 @@ pub(super) struct JitBlock(u32);
 
 impl JitBlock {
     pub(super) fn new(extent: Extent) -> Result<Self, Invalid> {
-        let bounded = |value: u64| u32::try_from(value).ok().map(|value| value as usize);
-        let layout = bounded(extent.size.max(1))
-            .zip(bounded(extent.align))
-            .and_then(|(size, align)| Layout::from_size_align(size, align).ok())
-            .ok_or(Invalid::Extent(extent))?;
+        let layout = layout_of(extent)?;
         let block = Variables { layout, image: None, room: None, placement: Placement::Undecided };
         Ok(Self(STATE.lock().blocks.insert(Block::Jit(block))))
     }

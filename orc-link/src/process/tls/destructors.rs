@@ -4,15 +4,15 @@
 //! native one would. What we add is that its code stays alive until then.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::io::Error;
 use std::mem::ManuallyDrop;
 
-use orc_core::fork::Lock;
-use orc_core::{Address, Code, Registration, WeakCode};
+use orc_core::{Address, Code, WeakCode};
 
-use super::{hooks, modules, preserving_errno};
+use super::{hooks, modules};
+use crate::process::errno;
+use crate::process::thread_locals::claimant;
 
 type Destructor = unsafe extern "C-unwind" fn(*mut c_void);
 
@@ -25,26 +25,11 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
-/// The code that each `__dso_handle` stands for.
-static CLAIMS: Lock<BTreeMap<Address, WeakCode>> = Lock::new(BTreeMap::new());
-
 thread_local! {
     /// The code of this thread's pending destructors, in the order of the C library's list. It has
     /// no destructor itself, so that it can be used to the end.
     static HELD: ManuallyDrop<RefCell<Vec<Code>>> =
         const { ManuallyDrop::new(RefCell::new(Vec::new())) };
-}
-
-/// Says that destructors which are registered with `handle` must keep `code` alive.
-pub(crate) fn claim_handle(handle: Address, code: WeakCode) -> Registration {
-    struct Claim(Address);
-    impl Drop for Claim {
-        fn drop(&mut self) {
-            CLAIMS.lock().remove(&self.0);
-        }
-    }
-    CLAIMS.lock().insert(handle, code);
-    Box::new(Claim(handle))
 }
 
 /// What JIT code calls as `__cxa_thread_atexit` and `__cxa_thread_atexit_impl`.
@@ -66,7 +51,7 @@ unsafe extern "C" fn register(
     handle: *const c_void,
 ) -> c_int {
     const REFUSED: c_int = -1;
-    preserving_errno(|| {
+    errno::preserving(|| {
         let Some(code) = owner(handle) else {
             let is_native = |address| modules::containing(address).is_some();
             if !is_native(handle) || !is_native(destructor as *const c_void) {
@@ -89,8 +74,7 @@ unsafe extern "C" fn register(
 /// Rust's `std` imports `__dso_handle` weakly, and what it passes is the address of a word that
 /// holds the handle. The C library accepts that, as it does any address in the module.
 fn owner(handle: *const c_void) -> Option<WeakCode> {
-    let claimed = |handle| CLAIMS.lock().get(&handle).cloned();
-    claimed(Address::from_ptr(handle)).or_else(|| claimed(Address::new(read_word(handle)?)))
+    claimant(Address::from_ptr(handle)).or_else(|| claimant(Address::new(read_word(handle)?)))
 }
 
 /// The word at a handle. The C library never reads one, so code may get away with a wild pointer.

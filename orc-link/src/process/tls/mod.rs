@@ -31,8 +31,10 @@ mod arch;
 
 use orc_core::{Address, ExecutorError, Extent, ThreadLocal, ThreadLocalBlock};
 
-pub(crate) use destructors::{claim_handle, thread_atexit};
+pub(crate) use destructors::thread_atexit;
 use modules::Module;
+
+use super::errno;
 
 /// Makes a block whose copies have the given size and alignment.
 pub(crate) fn create_block(extent: Extent) -> Result<Box<dyn ThreadLocalBlock>, ExecutorError> {
@@ -84,41 +86,8 @@ pub(crate) fn tls_get_addr() -> Address {
 /// There is nobody to report to if the block is gone or memory has run out. The answer is then a
 /// null pointer, so that the access faults and damages nothing.
 extern "C" fn first_access(block: u32, offset: usize) -> *mut u8 {
-    let copy = preserving_errno(|| blocks::this_threads_copy(block));
+    let copy = errno::preserving(|| blocks::this_threads_copy(block));
     copy.map_or(std::ptr::null_mut(), |copy| copy.as_ptr().wrapping_add(offset))
-}
-
-/// The calls that a compiler inserts are invisible in the source, which may read `errno` next.
-fn preserving_errno<R>(work: impl FnOnce() -> R) -> R {
-    // SAFETY: the C library gives every thread an `errno` that lives as long as the thread.
-    unsafe {
-        let errno = libc::__errno_location();
-        let saved = *errno;
-        let result = work();
-        *errno = saved;
-        result
-    }
-}
-
-/// A request that makes no sense.
-#[derive(Debug, thiserror::Error)]
-enum Invalid {
-    #[error(
-        "thread-local variables of {} bytes, aligned to {}: the alignment must be a power of two, \
-         and both must be under 4 GiB",
-        .0.size, .0.align
-    )]
-    Extent(Extent),
-    #[error("{image} bytes of initial values for {block} bytes of thread-local variables")]
-    Image { image: usize, block: usize },
-    #[error("there is no block of thread-local variables with the number {0}")]
-    Block(u32),
-}
-
-impl From<Invalid> for ExecutorError {
-    fn from(invalid: Invalid) -> Self {
-        Self::Other(Box::new(invalid))
-    }
 }
 
 /// Why a block cannot be static.

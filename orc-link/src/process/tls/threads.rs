@@ -4,7 +4,7 @@
 //! So a thread cannot free its own copies. It says that it is ending, and they are freed once the
 //! kernel no longer knows it: when another thread arrives or ends, or a block is dropped.
 
-use std::alloc::{self, Layout};
+use std::alloc::Layout;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ptr::{self, NonNull};
@@ -17,6 +17,7 @@ use orc_core::fork;
 use super::arch;
 use super::modules::Module;
 use super::surplus::Surplus;
+use crate::process::thread_locals::HeapCopy;
 
 /// Where the entry points find this thread's table. Only the thread itself touches it.
 #[repr(C)]
@@ -44,37 +45,6 @@ pub(super) fn place_slot() {
         .or_else(|| Some(Surplus::take(Layout::new::<Slot>()).ok()?.offset));
     // The first answer stands, since threads may be using it.
     let _ = SLOT_OFFSET.compare_exchange(0, offset.unwrap_or(0), Relaxed, Relaxed);
-}
-
-/// A copy on the heap.
-pub(super) struct HeapCopy {
-    start: NonNull<u8>,
-    layout: Layout,
-}
-
-// SAFETY: it owns its allocation.
-unsafe impl Send for HeapCopy {}
-
-impl HeapCopy {
-    /// `image` and then zeros, or nothing if memory has run out.
-    pub(super) fn new(layout: Layout, image: &[u8]) -> Option<Self> {
-        if layout.size() < image.len().max(1) {
-            return None;
-        }
-        // SAFETY: the layout is not empty, and holds the image.
-        unsafe {
-            let start = NonNull::new(alloc::alloc_zeroed(layout))?;
-            ptr::copy_nonoverlapping(image.as_ptr(), start.as_ptr(), image.len());
-            Some(Self { start, layout })
-        }
-    }
-}
-
-impl Drop for HeapCopy {
-    fn drop(&mut self) {
-        // SAFETY: `new` allocated it with this layout.
-        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) };
-    }
 }
 
 /// The kernel's name for a thread, which a `fork` changes.
@@ -115,7 +85,7 @@ impl Thread {
 
     /// Enters a copy that lives as long as the thread or the block.
     pub(super) fn own(&mut self, block: u32, copy: HeapCopy) -> NonNull<u8> {
-        let start = copy.start;
+        let start = copy.start();
         self.owned.insert(block, copy);
         self.enter(block, start)
     }

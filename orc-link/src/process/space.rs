@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::pages;
+use super::paging;
 
 /// How many freed bytes may wait for reuse before their pages go back to the system.
 const IDLE_LIMIT: usize = 2 << 20;
@@ -40,6 +40,7 @@ impl Space {
     }
 
     /// The end of the highest range in use.
+    #[cfg(target_os = "linux")]
     pub(super) fn top(&self) -> usize {
         self.top
     }
@@ -106,10 +107,10 @@ impl Space {
         self.idle = 0;
         let peak = std::mem::replace(&mut self.peak, self.top);
         self.by_size
-            .range_mut((pages::size(), 0)..)
+            .range_mut((paging::size(), 0)..)
             .filter_map(|(&(size, at), grown)| std::mem::take(grown).then_some(at..at + size))
-            .chain(std::iter::once(self.top..pages::up(peak)))
-            .map(|free| pages::inside(&free))
+            .chain(std::iter::once(self.top..paging::up(peak)))
+            .map(|free| paging::inside(&free))
             .filter(|pages| !pages.is_empty())
             .for_each(&mut release);
         true

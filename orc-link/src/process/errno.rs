@@ -1,0 +1,18 @@
+//! The calling thread's `errno`.
+
+#[cfg(target_os = "linux")]
+use libc::__errno_location as location;
+#[cfg(target_os = "macos")]
+use libc::__error as location;
+
+/// For calls that are invisible in the source, which may read `errno` next.
+pub(super) fn preserving<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: the C library gives every thread an `errno` that lives as long as the thread.
+    unsafe {
+        let errno = location();
+        let saved = *errno;
+        let result = work();
+        *errno = saved;
+        result
+    }
+}
