@@ -1,6 +1,7 @@
 //! Whole programs that make first calls in awkward places. Each runs in the JIT's process and in a
 //! separate executor, and exits with 0 if all is well.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::unix::process::ExitStatusExt;
@@ -25,25 +26,31 @@ fn start(executor: Arc<dyn orc_core::Executor>, add: &impl Fn(&mut Jit)) -> (Jit
     (jit, status)
 }
 
+/// Starts a program for the processor that the tests run on.
+fn command(program: impl AsRef<OsStr>, errors: &File) -> Command {
+    let emulator = std::env::var("ORC_TEST_EMULATOR").unwrap_or_default();
+    let mut words = emulator.split_whitespace().map(OsStr::new).chain([program.as_ref()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).stderr(errors.try_clone().unwrap());
+    command
+}
+
+/// Runs the current test again, in a process that the program may change and end.
 fn in_process(add: &impl Fn(&mut Jit), errors: &File) -> ExitStatus {
-    // SAFETY: the child does not return to the test harness, and the parent waits for it.
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            libc::dup2(std::os::fd::AsRawFd::as_raw_fd(errors), libc::STDERR_FILENO);
-            let run = std::panic::AssertUnwindSafe(|| start(Arc::new(InProcess::new()), add));
-            let outcome = std::panic::catch_unwind(run);
-            libc::exit(outcome.as_ref().map_or(101, |(_, status)| *status));
-        }
-        let mut status = -1;
-        assert_eq!(libc::waitpid(child, &mut status, 0), child);
-        ExitStatus::from_raw(status)
+    const ALONE: &str = "ORC_TEST_ALONE";
+    if std::env::var_os(ALONE).is_some() {
+        let (_jit, status) = start(Arc::new(InProcess::new()), add);
+        std::process::exit(status);
     }
+    let mut command = command(std::env::current_exe().unwrap(), errors);
+    command.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]);
+    let output = command.env(ALONE, "1").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"));
+    output.status
 }
 
 fn in_executor(add: &impl Fn(&mut Jit), errors: &File) -> ExitStatus {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_orc-executor"));
-    command.stderr(errors.try_clone().unwrap());
+    let command = command(env!("CARGO_BIN_EXE_orc-executor"), errors);
     let remote = Arc::new(Remote::spawn(command).unwrap());
     let (_jit, status) = start(remote.clone(), add);
     remote.exit(status).unwrap()

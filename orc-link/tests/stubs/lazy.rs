@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 
-use orc_core::{Alias, Flags, LazyUnit, Lookup, Session, Task};
+use orc_core::{Alias, Flags, Generation, LazyUnit, Lookup, Scope, Session, Task};
 use orc_link::InProcess;
 
 use crate::support::{Jit, NOTE, c, call, compile};
@@ -106,7 +106,7 @@ fn a_destructor_makes_first_calls_while_its_code_is_freed() {
         "int atexit(void (*)(void)); void last(void); long arm(long x) { return atexit(last); }",
     ));
     jit.add_lazy(&c(&format!(
-        "{NOTE} long arm(long); void last(void) {{ note(arm != 0); }} void *keep = arm;"
+        "{NOTE} long arm(long); void last(void) {{ note(1); }} void rearm(void) {{ arm(0); }}"
     )));
     let arm = jit.lookup("arm");
     assert_eq!((call(&arm, 0), jit.links()), (0, 1));
@@ -215,4 +215,20 @@ fn a_first_call_survives_the_session_being_dropped_under_it() {
     holds.store(false, SeqCst);
     drop(jit);
     assert_eq!(caller.join().unwrap(), 2);
+}
+
+#[test]
+fn a_first_call_turns_to_the_process_if_the_dylib_that_it_is_searching_goes() {
+    let jit = Jit::new();
+    let (slow, (sender, questions)) = (jit.session.create_dylib("slow"), mpsc::channel());
+    // SAFETY: it defines nothing.
+    unsafe { slow.add_generator(move |question: Generation| drop(sender.send(question))) }.unwrap();
+    jit.main.set_search_order(&[(jit.main.clone(), Scope::All), (slow, Scope::All)]).unwrap();
+    let source = "long labs(long); long size(long x) { return labs(x); }";
+    jit.add_lazy_importing(&compile("c", source, &["-fno-builtin"]), Lookup::new());
+    let size = jit.lookup("size");
+    let caller = std::thread::spawn(move || call(&size, -4));
+    let _unanswered = questions.recv().unwrap();
+    drop(jit);
+    assert_eq!(caller.join().unwrap(), 4);
 }

@@ -15,7 +15,7 @@ use orc_link::{InProcess, ObjectLinker};
 pub(crate) fn compile(language: &str, source: &str, flags: &[&str]) -> Object {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("source"), source).unwrap();
-    let status = Command::new(std::env::var_os("CC").unwrap_or("cc".into()))
+    let status = Command::new(std::env::var_os("ORC_TEST_CC").unwrap_or("cc".into()))
         .args(["-c", "-fPIC", "-O1", "-o", "object", "-x", language, "source"])
         .args(flags)
         .current_dir(&directory)
