@@ -1,4 +1,4 @@
-//! A JIT linker: from object files to running code.
+#![doc = include_str!("../README.md")]
 
 mod arch;
 mod archive;

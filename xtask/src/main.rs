@@ -55,6 +55,8 @@ fn test(sh: &Shell) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "the tests compare with Linux's linker and tools");
     setup::install(sh, &[setup::BUILD, setup::TEST])?;
     cmd!(sh, "cargo test --workspace --no-fail-fast").run()?;
+    cmd!(sh, "cargo test --profile scale -p orc-core -p orc-tests --test core --test many_objects")
+        .run()?;
     without_llvm::test(sh, &side_target(sh, "without-llvm"))?;
     cmd!(sh, "cargo test --package orc-core --test shuttle")
         .env("RUSTFLAGS", "--cfg shuttle")
