@@ -73,6 +73,13 @@ impl Parker {
             }
         });
     }
+
+    /// The same, or once `limit` has passed.
+    pub(crate) fn park_for(&self, limit: std::time::Duration) {
+        let woken = self.woken.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = self.signal.wait_timeout_while(woken, limit, |woken| !*woken);
+        *waited.unwrap_or_else(PoisonError::into_inner).0 = false;
+    }
 }
 
 impl Wake for Parker {

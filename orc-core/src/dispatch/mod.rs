@@ -7,6 +7,7 @@
 pub(crate) mod frame;
 mod pool;
 pub(crate) mod scheduler;
+mod spawn;
 
 use std::sync::Weak;
 

@@ -2,18 +2,22 @@ use std::iter;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use crossbeam_deque::{Injector, Steal, Stealer, Worker};
 
-use super::scheduler::STACK_SIZE;
+use super::spawn::spawn;
 use super::{Dispatcher, Task, Urgency, Work};
 use crate::sync::{Lock, Parker, thread};
 use crate::{Cost, fork};
 
+/// How long a thread waits for more work. A process does not end while it has a thread left.
+const PATIENCE: Duration = Duration::from_millis(250);
+
 /// A work-stealing pool that runs urgent work before speculative.
 ///
-/// Threads start when there is work for them, again in the child of a `fork`, and end with the
-/// pool. Work that would be done sooner than a thread wakes stays with the thread that caused it.
+/// Threads start when there is work for them, again in the child of a `fork`, and end soon after
+/// there is none. They take no signals that are meant for the process. Work that would be done sooner than a thread wakes stays with the thread that caused it.
 pub struct ThreadPool {
     threads: NonZeroUsize,
     crew: Lock<Option<Crew>>,
@@ -22,8 +26,6 @@ pub struct ThreadPool {
 struct Crew {
     generation: u64,
     queues: Arc<Queues>,
-    /// The deques of the threads that have not been started.
-    vacancies: Vec<Worker<Task>>,
     started: Vec<thread::JoinHandle<()>>,
 }
 
@@ -37,6 +39,10 @@ struct Queues {
 #[derive(Default)]
 struct Rest {
     sleepers: Vec<Waker>,
+    /// The deques that no thread has.
+    vacancies: Vec<Worker<Task>>,
+    /// Threads that have been started and have not retired.
+    employed: usize,
     dismissed: bool,
 }
 
@@ -46,23 +52,29 @@ impl ThreadPool {
         Self { threads, crew: Lock::new(None) }
     }
 
-    /// Queues `task`, or gives it back if no thread can be started.
-    fn enqueue(&self, task: Task) -> Result<(), Task> {
+    /// Queues `task` and finds it a thread. If none can be had, returns the queues to work off.
+    fn enqueue(&self, task: Task) -> Result<(), Arc<Queues>> {
         let mut crew = self.crew.lock();
         forget_if_forked(&mut crew);
-        let crew = crew.get_or_insert_with(|| Crew::new(self.threads));
-        if crew.queues.rest.lock().sleepers.is_empty() {
-            crew.hire();
-        }
-        if crew.started.is_empty() {
-            return Err(task);
-        }
+        let Crew { queues, started, .. } = crew.get_or_insert_with(|| Crew::new(self.threads));
         match task.work().urgency {
-            Urgency::Urgent => crew.queues.urgent.push(task),
-            Urgency::Speculative => crew.queues.speculative.push(task),
+            Urgency::Urgent => queues.urgent.push(task),
+            Urgency::Speculative => queues.speculative.push(task),
         }
-        crew.queues.wake_one();
-        Ok(())
+        let mut rest = queues.rest.lock();
+        if let Some(sleeper) = rest.sleepers.pop() {
+            sleeper.wake();
+        } else if rest.employed < self.threads.get() {
+            let worker = Arc::clone(queues);
+            // If the system has no thread to give, the pool makes do with those it has.
+            if let Ok(thread) = spawn("orc-worker", move || worker.work()) {
+                rest.employed += 1;
+                #[cfg(not(shuttle))]
+                started.retain(|thread| !thread.is_finished());
+                started.push(thread);
+            }
+        }
+        if rest.employed == 0 { Err(Arc::clone(queues)) } else { Ok(()) }
     }
 }
 
@@ -77,7 +89,10 @@ impl Dispatcher for ThreadPool {
     }
 
     fn dispatch(&self, task: Task) {
-        self.enqueue(task).unwrap_or_else(Task::run);
+        if let Err(queues) = self.enqueue(task) {
+            let own = Worker::new_fifo();
+            iter::from_fn(|| queues.find(&own)).for_each(Task::run);
+        }
     }
 }
 
@@ -88,17 +103,9 @@ impl Crew {
             urgent: Injector::new(),
             speculative: Injector::new(),
             stealers: vacancies.iter().map(Worker::stealer).collect(),
-            rest: Lock::default(),
+            rest: Lock::new(Rest { vacancies, ..Rest::default() }),
         });
-        Self { generation: fork::generation(), queues, vacancies, started: Vec::new() }
-    }
-
-    fn hire(&mut self) {
-        let Some(own) = self.vacancies.pop() else { return };
-        let queues = Arc::clone(&self.queues);
-        let worker = thread::Builder::new().name("orc-worker".into()).stack_size(STACK_SIZE);
-        // If the system has no thread to give, the pool makes do with those it has.
-        self.started.extend(worker.spawn(move || queues.work(&own)));
+        Self { generation: fork::generation(), queues, started: Vec::new() }
     }
 }
 
@@ -124,10 +131,11 @@ impl Queues {
             && self.stealers.iter().all(Stealer::is_empty)
     }
 
-    fn work(&self, own: &Worker<Task>) {
+    fn work(&self) {
+        let Some(own) = self.rest.lock().vacancies.pop() else { return };
         let (parker, waker) = Parker::new();
         loop {
-            while let Some(task) = self.find(own) {
+            while let Some(task) = self.find(&own) {
                 if !own.is_empty() {
                     self.wake_one();
                 }
@@ -141,7 +149,18 @@ impl Queues {
             if self.is_empty() {
                 rest.sleepers.push(waker.clone());
                 drop(rest);
-                parker.park();
+                parker.park_for(PATIENCE);
+                let mut rest = self.rest.lock();
+                // If we are still on the list, nobody has counted on us.
+                if let Some(position) = rest.sleepers.iter().position(|w| w.data() == waker.data())
+                {
+                    rest.sleepers.remove(position);
+                    if self.is_empty() {
+                        rest.vacancies.push(own);
+                        rest.employed -= 1;
+                        return;
+                    }
+                }
             }
         }
     }
@@ -152,9 +171,10 @@ impl Drop for ThreadPool {
         let mut crew = self.crew.lock().take();
         forget_if_forked(&mut crew);
         let Some(Crew { queues, started, .. }) = crew else { return };
-        let dismissed = Rest { sleepers: Vec::new(), dismissed: true };
-        let rest = std::mem::replace(&mut *queues.rest.lock(), dismissed);
-        rest.sleepers.into_iter().for_each(Waker::wake);
+        let mut rest = queues.rest.lock();
+        rest.dismissed = true;
+        rest.sleepers.drain(..).for_each(Waker::wake);
+        drop(rest);
         let this_thread = thread::current().id();
         for worker in started.into_iter().filter(|worker| worker.thread().id() != this_thread) {
             // Tasks do not panic, so there is nothing to report.

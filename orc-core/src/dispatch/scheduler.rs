@@ -16,9 +16,6 @@ use crate::state::{Actor, Map};
 use crate::sync::{Lock, Parker, thread, uninterrupted};
 use crate::{Cost, Error, Name, fork};
 
-/// The stack of the threads that we start: what a main thread usually has.
-pub(super) const STACK_SIZE: usize = 8 << 20;
-
 pub(crate) struct Job {
     pub(crate) actor: Actor,
     pub(crate) cost: Cost,
@@ -273,10 +270,8 @@ impl Shared {
             board.spares = board.spares.saturating_sub(usize::from(job.is_none()));
             job
         };
-        let spare = thread::Builder::new().name("orc-spare".into()).stack_size(STACK_SIZE);
-        if let Err(cause) =
-            spare.spawn(move || while session.run_from_board(Role::Spare, next_or_retire) {})
-        {
+        let work = move || while session.run_from_board(Role::Spare, next_or_retire) {};
+        if let Err(cause) = super::spawn::spawn("orc-spare", work) {
             let error = Error::failed("starting a thread", cause);
             let jobs = self.with_board(|board| {
                 board.spares -= 1;

@@ -1,0 +1,41 @@
+//! Starting a thread in somebody else's process.
+
+use std::mem::MaybeUninit;
+
+use crate::sync::thread::{Builder, JoinHandle};
+
+/// What a main thread usually has.
+const STACK_SIZE: usize = 8 << 20;
+
+/// Signals that concern the very thread that gets them: its faults, and a profiler's samples.
+const OWN_SIGNALS: [libc::c_int; 7] = [
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGPROF,
+    libc::SIGSEGV,
+    libc::SIGSYS,
+    libc::SIGTRAP,
+];
+
+/// Starts a thread that takes no signal meant for the process. The host may have blocked one in all
+/// the threads that it knows of, in order to wait for it.
+pub(super) fn spawn(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> std::io::Result<JoinHandle<()>> {
+    let (mut blocked, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initialises the one set, and `pthread_sigmask` the other.
+    unsafe {
+        libc::sigfillset(blocked.as_mut_ptr());
+        OWN_SIGNALS
+            .into_iter()
+            .for_each(|signal| _ = libc::sigdelset(blocked.as_mut_ptr(), signal));
+        libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), previous.as_mut_ptr());
+    }
+    // The new thread inherits the mask, so that there is no moment without it.
+    let thread = Builder::new().name(name.into()).stack_size(STACK_SIZE).spawn(body);
+    // SAFETY: the set was initialised above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), std::ptr::null_mut()) };
+    thread
+}
