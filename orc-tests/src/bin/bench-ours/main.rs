@@ -27,6 +27,8 @@ enum Workload {
     TinyObjects { count: u32, pattern: PathBuf },
     /// Keep as many copies of the tiny object alive as will fit
     LiveObjects { count: u32, pattern: PathBuf },
+    /// Panic through one of many copies of the tiny object
+    Throws { count: u32, pattern: PathBuf },
     /// Link a program again and again, then run it
     Link {
         count: u32,
@@ -48,6 +50,7 @@ fn main() -> Result<()> {
         Workload::Lookup { count, threads } => symbols::look_up(count, threads),
         Workload::TinyObjects { count, pattern } => objects::add_and_remove(count, &pattern),
         Workload::LiveObjects { count, pattern } => objects::keep_alive(count, &pattern),
+        Workload::Throws { count, pattern } => objects::throw_through(count, &pattern),
         Workload::Link { count, objects, arguments } => objects::link(count, &objects, &arguments),
         Workload::TinyModules { count, level } => {
             modules::compile(count, Level::from_number(level).context("no such level")?)

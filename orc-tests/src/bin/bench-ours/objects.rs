@@ -1,12 +1,13 @@
 //! Linking objects, tiny and real.
 
 use std::ffi::{CString, c_char, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 use std::{fs, ptr};
 
 use anyhow::{Context, Result, ensure};
-use orc_jit::{Jit, Object, Tracker};
+use orc_jit::{Function, Jit, Object, Tracker};
 
 use crate::{call_tiny, function_name, report, time_each};
 
@@ -74,6 +75,27 @@ pub(crate) fn keep_alive(count: u32, pattern: &Path) -> Result<()> {
     // A second answer shows that each object has kept its code and its counter.
     let live = &objects[..trackers.len()];
     live.iter().try_for_each(|tiny| call_tiny(&jit, &tiny.function, 9 + tiny.number))
+}
+
+pub(crate) fn throw_through(count: u32, pattern: &Path) -> Result<()> {
+    type Throwing = extern "C-unwind" fn(i64) -> i64;
+    extern "C-unwind" fn throw(_: i64) -> i64 {
+        std::panic::resume_unwind(Box::new(()))
+    }
+    let jit = Jit::new()?;
+    jit.define_function("labs", throw as Throwing)?;
+    // SAFETY: each object is the peer's one harmless function, which now throws.
+    let load = |tiny: &Tiny| unsafe {
+        jit.add_object(Object::new("tiny.o", tiny.bytes))?;
+        jit.function::<Throwing>(&tiny.function)
+    };
+    let functions =
+        Tiny::copies(count, pattern)?.iter().map(load).collect::<Result<Vec<_>, _>>()?;
+    time_each("throw", count, || {
+        let throws = |f: &Function<Throwing>| catch_unwind(AssertUnwindSafe(|| f.call(1))).is_err();
+        ensure!(functions.iter().all(throws), "a function returned");
+        Ok(())
+    })
 }
 
 pub(crate) fn link(count: u32, paths: &[PathBuf], arguments: &[CString]) -> Result<()> {

@@ -26,6 +26,7 @@ pub(crate) enum Workload {
     Lookup { threads: u32 },
     TinyObjects,
     LiveObjects,
+    Throws { objects: u32 },
     LinkSqlite,
     LinkLua,
     TinyModules { level: u32 },
@@ -48,6 +49,7 @@ impl Workload {
             Self::Lookup { threads } => Job::new("lookup", 10_000).arg(threads.to_string()),
             Self::TinyObjects => Job::new("tiny-objects", 10_000).arg(tiny_object()),
             Self::LiveObjects => Job::new("live-objects", LIVE_OBJECTS).arg(tiny_object()),
+            Self::Throws { objects } => Job::new("throws", objects).arg(tiny_object()),
             Self::LinkSqlite => Job::link(&real::sqlite(), real::SQLITE_QUERY.as_ref()),
             Self::LinkLua => Job::link(&real::lua(), real::lua_script().as_ref()),
             Self::TinyModules { level } => Job::new("tiny-modules", 1000).arg(level.to_string()),
@@ -60,10 +62,11 @@ impl Workload {
         self == Self::LiveObjects
     }
 
-    /// The peer's configurations. It has none for long chains of units, on which it crashes.
+    /// The peer's configurations. It has none for long chains of units, on which it crashes, nor
+    /// for more objects than it can hold.
     pub(crate) fn peer_modes(self) -> &'static [&'static str] {
         match self {
-            Self::Units { .. } => &[],
+            Self::Units { .. } | Self::Throws { .. } => &[],
             _ => &["default", "slab", "rtdyld"],
         }
     }
