@@ -1,9 +1,7 @@
 //! What module-level assembly defines. Only the assembler can tell, so it is asked.
 
 use llvm_sys::LLVMLinkage::{LLVMExternalLinkage, LLVMWeakAnyLinkage};
-use object::{
-    Object, ObjectComdat, ObjectSection, ObjectSymbol, SectionKind, SymbolKind, SymbolScope,
-};
+use object::{Object, ObjectComdat, ObjectSection, ObjectSymbol, SymbolKind, SymbolScope};
 use orc_core::{Declaration, Flags, Name};
 
 use crate::llvm::{Ir, OwnedModule, Platform};
@@ -44,8 +42,7 @@ pub(crate) fn assemble(ir: Ir<'_>) -> Result<Option<Vec<u8>>, Error> {
 pub(crate) struct Contents<'a> {
     pub(crate) symbols: Vec<Declaration>,
     pub(crate) needs: Vec<Name>,
-    /// The name of each, and whether it is executable.
-    pub(crate) sections: Vec<(&'a [u8], bool)>,
+    pub(crate) sections: Vec<&'a [u8]>,
 }
 
 impl<'a> Contents<'a> {
@@ -59,7 +56,7 @@ impl<'a> Contents<'a> {
         let file = object::File::parse(object)?;
         let mut contents = Self::default();
         for section in file.sections().filter(|section| section.size() > 0) {
-            contents.sections.push((section.name_bytes()?, section.kind() == SectionKind::Text));
+            contents.sections.push(section.name_bytes()?);
         }
         let grouped: Vec<_> = file.comdats().flat_map(|group| group.sections()).collect();
         for symbol in file.symbols().filter(ObjectSymbol::is_global) {

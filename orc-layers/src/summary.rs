@@ -65,7 +65,7 @@ impl Summary {
                 self.sets.push(Set::Initializers);
             }
         } else if global.is_emitted() {
-            self.add_section(global.section(), global.kind() == Kind::Function);
+            self.add_section(global.section());
             if !global.is_local() && !name.is_empty() {
                 let declaration = declare(global, naming.of_global(name));
                 // For Mach-O, LLVM makes a weak alias local to its object.
@@ -83,13 +83,13 @@ impl Summary {
         }
     }
 
-    fn add_section(&mut self, name: &[u8], executable: bool) {
+    fn add_section(&mut self, name: &[u8]) {
         let runs = |section: &&str| {
             matches!(name.strip_prefix(section.as_bytes()), Some([] | [b'.' | b',', ..]))
         };
         let set = if INITIALIZER_SECTIONS.iter().any(runs) {
             Set::Initializers
-        } else if !executable && is_c_identifier(name) {
+        } else if is_c_identifier(name) {
             Set::Named(Name::new(name))
         } else {
             return;
@@ -101,7 +101,7 @@ impl Summary {
 
     fn add_assembly(&mut self, object: &[u8], naming: Naming) -> Result<(), Error> {
         let contents = assembly::Contents::read(object, naming)?;
-        contents.sections.iter().for_each(|&(name, executable)| self.add_section(name, executable));
+        contents.sections.iter().for_each(|name| self.add_section(name));
         let mut defined: HashSet<_> =
             self.symbols.iter().map(|symbol| symbol.name.clone()).collect();
         self.symbols.extend(

@@ -59,7 +59,8 @@ pub enum LinkError {
     /// `__start_` and `__stop_` symbols cannot enclose all contributions to a section.
     #[error(
         "the contributions to section {section} do not lie side by side: it holds code, has \
-         outgrown its room, or was in use before the code that refers to its bounds was added"
+         outgrown its room, comes from inline assembly in IR, or was in use before the code that \
+         refers to its bounds was added"
     )]
     ScatteredSection {
         /// The section.

@@ -176,8 +176,8 @@ pub(crate) enum LinkerSymbol {
     Got,
     /// The start of the object's block of thread-local variables.
     BlockStart,
-    SectionStart,
-    SectionStop,
+    /// The start or the end of a section that is collected across objects.
+    SectionBound,
 }
 
 /// What a symbol names.

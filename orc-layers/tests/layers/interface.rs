@@ -188,7 +188,10 @@ fn sets_follow_from_constructors_and_sections() {
     for section in [".initial", ".data.table", "9lives"] {
         assert_eq!(sets(&variable(section)), [], "{section}");
     }
-    assert_eq!(sets(r#"__attribute__((section("my_code"))) void f(void) {}"#), []);
+    assert_eq!(
+        sets(r#"__attribute__((section("my_code"))) void f(void) {}"#),
+        [Set::Named("my_code".into())]
+    );
     let empty = "@llvm.global_ctors = appending global [0 x { i32, ptr, ptr }] zeroinitializer";
     assert_eq!(module(empty).interface().unwrap().sets(), []);
 }

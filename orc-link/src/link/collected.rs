@@ -2,7 +2,8 @@
 //!
 //! Objects are linked one by one, but these sections must lie side by side, in the order in which
 //! the objects were defined. So, if anything in the dylib refers to the bounds, each contributor
-//! waits for the one before it and appends to the same reserved memory. A reader waits for them all.
+//! waits for the one before it and appends to the same reserved memory. A reader waits for the
+//! last. A contribution stays between the bounds for as long as a later one or a reader lives.
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
@@ -19,7 +20,7 @@ use super::layout::Part;
 use super::placement::around;
 use crate::LinkError;
 use crate::error::Result;
-use crate::input::{Binding, LinkerSymbol, Role, SectionKind, Usage};
+use crate::input::{Binding, Input, LinkerSymbol, Role, SectionKind, Usage};
 use crate::linker::Program;
 
 /// The least address space that a collection reserves. Only what is used takes memory.
@@ -42,11 +43,9 @@ struct Collection {
 struct Slot {
     program: Arc<Program>,
     member: Member,
-    /// Absent if they do not lie together.
-    range: Option<Range<Address>>,
+    /// What holds them and those of all earlier members, and nothing else, if anything does.
+    so_far: Option<Range<Address>>,
     collection: Option<Arc<Lock<Collection>>>,
-    /// The member whose slot comes right before this one in the collection.
-    follows: Option<Name>,
 }
 
 impl Drop for Slot {
@@ -61,28 +60,54 @@ impl Collections {
     }
 }
 
+/// A search, backwards through a set, for the nearest member that has a slot.
+struct Search {
+    set: Set,
+    /// The member to wait for next, until the search is over.
+    awaited: Option<Name>,
+    found: Option<Arc<Slot>>,
+}
+
+impl Search {
+    fn new(dylib: &Dylib, set: Set, before: Option<&Name>) -> Self {
+        Self { awaited: dylib.last_member(&set, before), set, found: None }
+    }
+
+    /// Goes on, now that the awaited member has been resolved.
+    fn step(&mut self, dylib: &Dylib, collections: &Collections) {
+        let Some(member) = self.awaited.take() else { return };
+        self.found = collections.slot(dylib, &member);
+        if self.found.is_none() {
+            // Its section was optimised away, or lost to another copy.
+            self.awaited = dylib.last_member(&self.set, Some(&member));
+        }
+    }
+}
+
+/// A reference to `__start_NAME` or `__stop_NAME`.
+pub(super) struct Bound {
+    symbol: usize,
+    section: Name,
+    last: Search,
+}
+
 /// The sections of one name in the object being linked.
 pub(super) struct Contribution {
-    set: Set,
-    member: Member,
+    /// Absent if the unit's interface did not foresee the sections.
+    member: Option<Member>,
+    name: Name,
     sections: Vec<u32>,
     /// Whether they go to the collection, and not with the object's other sections.
     shared: bool,
-    /// The nearest earlier member that may have a slot and has not been waited for.
-    awaited: Option<Name>,
-    previous: Option<Arc<Slot>>,
+    previous: Search,
     collection: Option<Arc<Lock<Collection>>>,
     pub(super) part: Part,
     pub(super) address: Address,
 }
 
-fn members_lookup(dylib: &Dylib, members: impl IntoIterator<Item = Name>) -> Lookup {
-    members.into_iter().fold(Lookup::new(), Lookup::weak).within([(dylib.clone(), Scope::All)])
-}
-
 impl Link {
     /// Finds the object's contributions, and its references to bounds.
-    pub(super) fn find_collections(&mut self, responsibility: &Responsibility) {
+    pub(super) fn find_collections(&mut self, responsibility: &Responsibility) -> Result<()> {
         let (dylib, input) = (responsibility.dylib(), &mut self.input);
         let mut numbers = HashMap::default();
         for (index, section) in (0..).zip(&input.sections) {
@@ -90,27 +115,12 @@ impl Link {
                 continue;
             }
             let name = input.name(&section.name);
-            let number = *numbers.entry(name.clone()).or_insert_with(|| {
-                let set = Set::Named(name.clone());
-                let member = responsibility.membership(&set)?;
-                let shared = dylib.last_member(&Set::Readers(name), None).is_some();
-                self.contributions.push(Contribution {
-                    awaited: dylib.last_member(&set, Some(&member)),
-                    set,
-                    member: (dylib.clone(), member),
-                    sections: Vec::new(),
-                    shared,
-                    previous: None,
-                    collection: None,
-                    part: Part::default(),
-                    address: Address::NULL,
-                });
-                Some(self.contributions.len() - 1)
-            });
-            if let Some(contribution) = number.map(|number| &mut self.contributions[number]) {
-                contribution.shared &= section.kind != SectionKind::Code;
-                contribution.sections.push(index);
+            let number = *numbers.entry(name.clone()).or_insert(self.contributions.len());
+            if number == self.contributions.len() {
+                self.contributions.push(Contribution::new(responsibility, name)?);
             }
+            self.contributions[number].shared &= section.kind != SectionKind::Code;
+            self.contributions[number].sections.push(index);
         }
         for (number, contribution) in (0..).zip(&self.contributions).filter(|(_, c)| c.shared) {
             for &section in &contribution.sections {
@@ -123,42 +133,60 @@ impl Link {
             if symbol.binding != Binding::Import || symbol.usage == Usage::None {
                 continue;
             }
-            let name = input.text(&symbol.name);
-            if let Some(Set::Readers(section)) = Set::readers_of_bound(name)
-                && dylib.last_member(&Set::Named(section), None).is_some()
-            {
-                let is_start = name.starts_with(b"__start_");
-                let bound =
-                    if is_start { LinkerSymbol::SectionStart } else { LinkerSymbol::SectionStop };
-                input.symbols[index].binding = Binding::Linker(bound);
+            let Some(Set::Readers(section)) = Set::readers_of_bound(input.text(&symbol.name))
+            else {
+                continue;
+            };
+            let last = Search::new(dylib, Set::Named(section.clone()), None);
+            if last.awaited.is_some() || numbers.contains_key(&section) {
+                input.symbols[index].binding = Binding::Linker(LinkerSymbol::SectionBound);
+                self.bounds.push(Bound { symbol: index, section, last });
             }
         }
+        Ok(())
     }
 
     /// Waits until each contribution knows which slot it follows.
     pub(super) fn await_predecessors(
-        mut self: Box<Self>,
+        self: Box<Self>,
         responsibility: Responsibility,
         then: fn(Box<Self>, Responsibility),
     ) {
-        let shared = self.contributions.iter().filter(|contribution| contribution.shared);
+        self.search(responsibility, then, |link| {
+            link.contributions.iter_mut().filter(|c| c.shared).map(|c| &mut c.previous).collect()
+        });
+    }
+
+    /// Waits for the last contributor to each section whose bounds the object refers to.
+    pub(super) fn await_bounds(
+        self: Box<Self>,
+        responsibility: Responsibility<Resolved>,
+        then: fn(Box<Self>, Responsibility<Resolved>),
+    ) {
+        self.search(responsibility, then, |link| {
+            link.bounds.iter_mut().map(|b| &mut b.last).collect()
+        });
+    }
+
+    fn search<Stage: Send + 'static>(
+        mut self: Box<Self>,
+        responsibility: Responsibility<Stage>,
+        then: fn(Box<Self>, Responsibility<Stage>),
+        searches: fn(&mut Self) -> Vec<&mut Search>,
+    ) {
         let awaited: Vec<_> =
-            shared.filter_map(|contribution| contribution.awaited.clone()).collect();
+            searches(&mut self).iter().filter_map(|s| s.awaited.clone()).collect();
         if awaited.is_empty() {
             return then(self, responsibility);
         }
-        let lookup = members_lookup(responsibility.dylib(), awaited);
+        let lookup = awaited.into_iter().fold(Lookup::new(), Lookup::weak);
+        let lookup = lookup.within([(responsibility.dylib().clone(), Scope::All)]);
         responsibility.lookup(lookup, move |responsibility, _| {
-            let (dylib, collections) = (responsibility.dylib(), &self.settings.program.collections);
-            for contribution in self.contributions.iter_mut().filter(|c| c.shared) {
-                let Some(member) = contribution.awaited.take() else { continue };
-                contribution.previous = collections.slot(dylib, &member);
-                if contribution.previous.is_none() {
-                    // Its section was optimised away, or lost to another copy.
-                    contribution.awaited = dylib.last_member(&contribution.set, Some(&member));
-                }
+            let program = Arc::clone(&self.settings.program);
+            for search in searches(&mut self) {
+                search.step(responsibility.dylib(), &program.collections);
             }
-            self.await_predecessors(responsibility, then);
+            self.search(responsibility, then, searches);
         });
     }
 
@@ -169,20 +197,14 @@ impl Link {
             else {
                 continue;
             };
-            let extent = part.extent;
-            let appended = previous.as_ref().and_then(|previous| {
-                let (collection, range) =
-                    previous.collection.as_ref().zip(previous.range.as_ref())?;
-                let address = collection.lock().append(range.end, extent)?;
+            let appended = previous.found.as_ref().and_then(|previous| {
+                let (collection, so_far) =
+                    previous.collection.as_ref().zip(previous.so_far.as_ref())?;
+                let address = collection.lock().append(so_far.end, part.extent)?;
                 Some((Arc::clone(collection), address))
             });
-            let (collection, address) = match appended {
-                Some(appended) => appended,
-                None => {
-                    self.contributions[index].previous = None;
-                    self.begin_collection(extent)?
-                }
-            };
+            let (collection, address) =
+                appended.map_or_else(|| self.begin_collection(part.extent), Ok)?;
             let contribution = &mut self.contributions[index];
             (contribution.collection, contribution.address) = (Some(collection), address);
         }
@@ -202,25 +224,42 @@ impl Link {
 
     /// Records the slots, for later contributors and for readers.
     pub(super) fn publish_contributions(&mut self) {
-        for contribution in &mut self.contributions {
-            let range = match contribution.sections[..] {
-                _ if contribution.shared => {
-                    Some((contribution.address, contribution.part.extent.size))
-                }
-                [only] => self.input.sections.get(only as usize).map(|s| (s.address, s.size)),
-                _ => None,
-            };
+        for contribution in &self.contributions {
+            let Some(member) = &contribution.member else { continue };
             let slot = Arc::new(Slot {
                 program: Arc::clone(&self.settings.program),
-                member: contribution.member.clone(),
-                range: range.map(|(start, size)| start..start + size),
+                member: member.clone(),
+                so_far: contribution.so_far(&self.input),
                 collection: contribution.collection.clone(),
-                follows: contribution.previous.take().map(|previous| previous.member.1.clone()),
             });
-            let slots = &self.settings.program.collections.0;
-            slots.lock().insert(contribution.member.clone(), Arc::downgrade(&slot));
+            self.settings
+                .program
+                .collections
+                .0
+                .lock()
+                .insert(member.clone(), Arc::downgrade(&slot));
             self.loaded.registrations.push(Box::new(slot));
         }
+    }
+
+    pub(super) fn bind_bounds(&mut self) -> Result<()> {
+        for Bound { symbol, section, last } in self.bounds.drain(..) {
+            let unforeseen =
+                self.contributions.iter().find(|c| c.name == section && c.member.is_none());
+            let range = match (last.found, unforeseen) {
+                (Some(last), None) => last.so_far.clone(),
+                (None, Some(own)) => own.so_far(&self.input),
+                // Empty, and within reach.
+                (None, None) => Some(self.code..self.code),
+                (Some(_), Some(_)) => None,
+            };
+            let range = range.ok_or(LinkError::ScatteredSection { section })?;
+            let is_start =
+                self.input.text(&self.input.symbols[symbol].name).starts_with(b"__start_");
+            let address = if is_start { range.start } else { range.end };
+            self.input.symbols[symbol].binding = Binding::Bound(address.into());
+        }
+        Ok(())
     }
 
     pub(super) fn write_contributions(&self) -> Result<()> {
@@ -232,48 +271,48 @@ impl Link {
         }
         Ok(())
     }
+}
 
-    /// Waits for every contributor to the sections whose bounds the object refers to, and binds those.
-    pub(super) fn await_bounds(
-        mut self: Box<Self>,
-        responsibility: Responsibility<Resolved>,
-        then: fn(Box<Self>, Responsibility<Resolved>),
-    ) {
-        let dylib = responsibility.dylib();
-        let mut bounds = Vec::new();
-        for (index, symbol) in self.input.symbols.iter().enumerate() {
-            if let Binding::Linker(bound @ (LinkerSymbol::SectionStart | LinkerSymbol::SectionStop)) =
-                symbol.binding
-                && let Some(Set::Readers(section)) =
-                    Set::readers_of_bound(self.input.text(&symbol.name))
-            {
-                let set = Set::Named(section.clone());
-                let earlier = |member: &Name| dylib.last_member(&set, Some(member));
-                let members: Vec<_> =
-                    std::iter::successors(dylib.last_member(&set, None), earlier).collect();
-                bounds.push((index, bound, section, members));
+impl Contribution {
+    fn new(responsibility: &Responsibility, name: Name) -> Result<Self> {
+        let (dylib, set) = (responsibility.dylib(), Set::Named(name.clone()));
+        let (member, readers) = (responsibility.membership(&set), Set::Readers(name.clone()));
+        let last_reader = dylib.last_member(&readers, None);
+        // Assembly inside a function can make a section that the interface of its IR does not
+        // tell of. Only this object's own references can then know of it.
+        if member.is_none()
+            && last_reader.is_some()
+            && (last_reader != responsibility.membership(&readers)
+                || dylib.last_member(&readers, last_reader.as_ref()).is_some())
+        {
+            return Err(LinkError::ScatteredSection { section: name });
+        }
+        Ok(Self {
+            shared: member.is_some() && last_reader.is_some(),
+            previous: Search::new(dylib, set, member.as_ref()),
+            member: member.map(|member| (dylib.clone(), member)),
+            name,
+            sections: Vec::new(),
+            collection: None,
+            part: Part::default(),
+            address: Address::NULL,
+        })
+    }
+
+    /// See [`Slot::so_far`].
+    fn so_far(&self, input: &Input) -> Option<Range<Address>> {
+        let (start, size) = match self.sections[..] {
+            _ if self.shared => (self.address, self.part.extent.size),
+            [only] => (input.sections[only as usize].address, input.sections[only as usize].size),
+            _ => return None,
+        };
+        match &self.previous.found {
+            None => self.previous.awaited.is_none().then_some(start..start + size),
+            Some(previous) => {
+                let (theirs, ours) = previous.collection.as_ref().zip(self.collection.as_ref())?;
+                Arc::ptr_eq(theirs, ours).then_some(previous.so_far.as_ref()?.start..start + size)
             }
         }
-        if bounds.is_empty() {
-            return then(self, responsibility);
-        }
-        let lookup = members_lookup(dylib, bounds.iter().flat_map(|(.., members)| members.clone()));
-        responsibility.lookup(lookup, move |responsibility, _| {
-            for (index, bound, section, members) in bounds {
-                let collections = &self.settings.program.collections;
-                let slots = members
-                    .iter()
-                    .rev()
-                    .filter_map(|m| collections.slot(responsibility.dylib(), m));
-                let Some(range) = enclose(&slots.collect::<Vec<_>>(), self.code) else {
-                    return responsibility.fail(LinkError::ScatteredSection { section });
-                };
-                let address =
-                    if bound == LinkerSymbol::SectionStart { range.start } else { range.end };
-                self.input.symbols[index].binding = Binding::Bound(address.into());
-            }
-            then(self, responsibility);
-        });
     }
 }
 
@@ -286,12 +325,4 @@ impl Collection {
             start
         })
     }
-}
-
-/// The range that holds `slots` and nothing else, if there is one. With no slots it is empty, at
-/// an address that the reader can reach.
-fn enclose(slots: &[Arc<Slot>], reader: Address) -> Option<Range<Address>> {
-    let Some((first, last)) = slots.first().zip(slots.last()) else { return Some(reader..reader) };
-    let adjacent = slots.windows(2).all(|pair| pair[1].follows.as_ref() == Some(&pair[0].member.1));
-    Some(first.range.as_ref()?.start..last.range.as_ref()?.end).filter(|_| adjacent)
 }

@@ -44,6 +44,7 @@ pub struct Link {
     survey: survey::Survey,
     layout: layout::Layout,
     contributions: Vec<collected::Contribution>,
+    bounds: Vec<collected::Bound>,
     indirect: Vec<indirect::Stubs>,
     /// What will be written: every section that has contents, and then relocated.
     pub(crate) image: Vec<u8>,
@@ -101,7 +102,7 @@ fn prepare(mut link: Box<Link>, responsibility: Responsibility) {
     attempt!(responsibility, link.run_hooks(Stage::BeforeLayout));
     link.synthesize();
     attempt!(responsibility, link.survey());
-    link.find_collections(&responsibility);
+    attempt!(responsibility, link.find_collections(&responsibility));
     drop(span);
     link.await_predecessors(responsibility, |link, responsibility| {
         link.probe_imports(responsibility, allocate);
@@ -144,6 +145,7 @@ impl Link {
             survey: survey::Survey::default(),
             layout: layout::Layout::default(),
             contributions: Vec::new(),
+            bounds: Vec::new(),
             indirect: Vec::new(),
             image: Vec::new(),
             entries: Vec::new(),
@@ -158,6 +160,7 @@ impl Link {
     }
 
     fn load(&mut self, responsibility: &mut Responsibility<Resolved>) -> Result<()> {
+        self.bind_bounds()?;
         self.stub_indirect_functions()?;
         self.relocate()?;
         self.run_hooks(Stage::AfterRelocation)?;
