@@ -8,7 +8,7 @@ use bytes::Bytes;
 use orc_core::{Architecture, Error, Name, Object, Result};
 #[cfg(feature = "llvm")]
 use orc_layers::Module;
-use orc_link::{Archive, FileKind};
+use orc_link::{Archive, FileKind, LibrarySearchError};
 
 /// One input of a program, for [`Jit::add_program`](crate::Jit::add_program).
 #[derive(Debug)]
@@ -90,7 +90,17 @@ impl Input {
     pub fn open_all(path: impl AsRef<Path>, directories: &[PathBuf]) -> Result<Vec<Self>> {
         let path = path.as_ref();
         let paths = orc_link::expand_linker_script(path, directories);
-        paths.map_err(|cause| Error::failed(name_of(path), cause))?.iter().map(Self::open).collect()
+        match paths {
+            // Reading it again gives a message that names it only once.
+            Err(LibrarySearchError::Unreadable { path: unread, .. }) if unread == path => {
+                Ok(vec![Self::open(path)?])
+            }
+            paths => paths
+                .map_err(|cause| Error::failed(name_of(path), cause))?
+                .iter()
+                .map(Self::open)
+                .collect(),
+        }
     }
 
     /// What `-l name` means to a C compiler that is given `directories` with `-L`.

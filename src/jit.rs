@@ -161,7 +161,7 @@ impl Jit {
     ///
     /// See [`Jit`](Self#safety-of-adding-code).
     pub unsafe fn add_archive(&self, archive: Archive) -> Result<()> {
-        let generator = ArchiveGenerator::new(archive, self.stack.clone());
+        let generator = ArchiveGenerator::new(archive, self.stack.clone())?;
         // SAFETY: the caller's promise.
         unsafe { self.main.add_generator(generator).map(drop) }
     }

@@ -11,8 +11,11 @@ use std::slice;
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use orc_core::{Error, Interface, Library, Lookup, Name, Result, Set, StartOrder, Tracker, Unit};
-use orc_link::ArchiveGenerator;
+use orc_core::{
+    Declaration, Error, Flags, Interface, Library, Lookup, Name, Object, Result, Set, StartOrder,
+    Tracker, Unit,
+};
+use orc_link::{ArchiveGenerator, MemberLoader};
 
 use crate::stack::{Source, Stack};
 use crate::{FunctionError, Input, Jit};
@@ -47,6 +50,8 @@ struct Selection<'a> {
     libraries: Vec<(usize, Arc<dyn Library>)>,
     units: BTreeMap<Position, (Interface, Box<dyn Unit>)>,
     defined: HashSet<Name>,
+    /// Names with a common definition, which a member may replace with a variable of its own.
+    tentative: HashSet<Name>,
     /// References for which no member has been sought yet.
     references: Vec<(Position, Name)>,
 }
@@ -56,7 +61,13 @@ impl Selection<'_> {
         let imports = self.stack.imports(&source)?;
         self.references.extend(imports.into_iter().map(|name| (position, name)));
         let (interface, unit) = self.stack.unit(source)?;
-        self.defined.extend(interface.symbols().iter().map(|symbol| symbol.name.clone()));
+        for Declaration { name, flags, .. } in interface.symbols() {
+            if !flags.contains(Flags::COMMON) {
+                self.defined.insert(name.clone());
+            } else if self.tentative.insert(name.clone()) {
+                self.references.push((position, name.clone()));
+            }
+        }
         self.units.insert(position, (interface, unit));
         Ok(())
     }
@@ -69,11 +80,24 @@ impl Selection<'_> {
                 candidates.extend(self.member_for(&name, from)?.map(|position| (position, name)));
             }
             let Some((position, name)) = candidates.pop_first() else { return Ok(()) };
-            if !self.defined.contains(&name) && pulled.insert((position.input, position.member)) {
-                let member = self.archives[&position.input].archive().member(position.member)?;
+            if self.defined.contains(&name) || pulled.contains(&(position.input, position.member)) {
+                continue;
+            }
+            let member = self.archives[&position.input].archive().member(position.member)?;
+            if !self.tentative.contains(&name)
+                || position.round == 0 && self.initialises(&member, &name)?
+            {
+                pulled.insert((position.input, position.member));
                 self.include(position, Source::of_member(member)?)?;
             }
         }
+    }
+
+    /// Whether `member` has a strong definition of `name` as a variable.
+    fn initialises(&self, member: &Object, name: &Name) -> Result<bool> {
+        let (interface, _) = self.stack.load(member.clone())?;
+        let lesser = Flags::COMMON | Flags::WEAK | Flags::CALLABLE;
+        Ok(interface.symbols().iter().any(|s| s.name == *name && !s.flags.intersects(lesser)))
     }
 
     /// The next member that defines `name`, unless a shared library has done so by then.
@@ -112,6 +136,7 @@ impl Jit {
             libraries: Vec::new(),
             units: BTreeMap::new(),
             defined: HashSet::default(),
+            tentative: HashSet::default(),
             references: vec![(Position::default(), entry.into())],
         };
         // The reference to the entry point comes before all inputs, as the start file's does.
@@ -161,7 +186,7 @@ impl Jit {
                 }
             }
             Input::Archive(archive) => {
-                let generator = ArchiveGenerator::new(archive, self.stack.clone());
+                let generator = ArchiveGenerator::new(archive, self.stack.clone())?;
                 selection.archives.insert(number, generator);
             }
             Input::Universal { file, whole } => {
@@ -188,7 +213,7 @@ impl Jit {
         let blame = |cause| Error::failed(&entry, cause);
         self.executor.set_arguments(arguments).map_err(blame)?;
         let main = self.find(Lookup::new().required(&entry).start_order(StartOrder::Definition))?;
-        let address = main.address().filter(|_| main.flags().contains(orc_core::Flags::CALLABLE));
+        let address = main.address().filter(|_| main.flags().contains(Flags::CALLABLE));
         let address = address.ok_or_else(|| Error::failed(&entry, FunctionError::NotAFunction))?;
         // SAFETY: the caller's promise, and `main` keeps the code alive.
         unsafe { self.executor.run_main(address) }.map_err(blame)

@@ -120,18 +120,26 @@ impl Archive {
     }
 
     /// Adds the members that `ar` left out of the index: all of them if it made none, and bitcode
-    /// if it could not read that. What `loader` cannot read either defines nothing.
-    fn complete_index(&mut self, loader: &dyn MemberLoader) {
+    /// if it could not read that. What is no object defines nothing.
+    fn complete_index(&mut self, loader: &dyn MemberLoader) -> Result<()> {
+        let has_index = !self.index.is_empty();
         for number in (0..self.members.len()).filter(|&number| self.members[number].magic.is_none())
         {
-            let Ok((interface, _)) = self.member(number).and_then(|m| loader.load(m)) else {
-                continue;
+            let interface = match self.member(number).and_then(|member| loader.load(member)) {
+                Ok((interface, _)) => interface,
+                Err(error)
+                    if has_index || matches!(error.cause(), Some(LinkError::UnknownFormat)) =>
+                {
+                    continue;
+                }
+                Err(error) => return Err(error),
             };
             for symbol in interface.symbols() {
                 let first = self.index.entry(Bytes::copy_from_slice(symbol.name.as_bytes()));
                 first.and_modify(|first| *first = number.min(*first)).or_insert(number);
             }
         }
+        Ok(())
     }
 }
 
@@ -144,9 +152,9 @@ pub struct ArchiveGenerator {
 
 impl ArchiveGenerator {
     /// A generator that has `loader` make units of the members of `archive`.
-    pub fn new(mut archive: Archive, loader: impl MemberLoader) -> Self {
-        archive.complete_index(&loader);
-        Self { archive, loader: Box::new(loader) }
+    pub fn new(mut archive: Archive, loader: impl MemberLoader) -> Result<Self> {
+        archive.complete_index(&loader)?;
+        Ok(Self { archive, loader: Box::new(loader) })
     }
 
     /// The archive.

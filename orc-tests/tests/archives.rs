@@ -122,6 +122,38 @@ fn a_weak_reference_loads_no_member() {
 }
 
 #[test]
+fn a_common_symbol_loads_only_a_member_that_initialises_it() {
+    Fixture::new(
+        r#"//- main.c
+        int printf(const char *, ...); int level, size;
+        int main(void) { printf("%d %d\n", level, size); }
+        //- level.c
+        int level = 7;
+        //- size.c
+        int size; int absent(void); int unneeded(void) { return absent(); }"#,
+    )
+    .build("$CC -fcommon -c *.c; ar rcs lib.a level.o size.o")
+    .check("main.o lib.a", "7 0\n");
+}
+
+#[test]
+fn a_member_may_displace_a_weak_definition() {
+    objects()
+        .with("//- default.c\n__attribute__((weak)) int first(void) { return 0; }\nint second(void), (*hook)(void) = second;")
+        .with("//- both.c\nint first(void) { return 9; }\nint second(void) { return 0; }")
+        .build("$CC -c default.c both.c; ar rcs lib.a both.o")
+        .check("main.o default.o lib.a", "9\n");
+}
+
+#[test]
+fn damage_is_reported_when_there_is_no_index_to_go_by() {
+    objects()
+        .build("head -c 200 first.o > cut.o; ar rcS lib.a announce.h cut.o second.o")
+        .orc("run main.o lib.a")
+        .refuses(&["lib.a(cut.o)", "damaged"]);
+}
+
+#[test]
 fn thirty_thousand_members_each_call_the_next() {
     let fixture = Fixture::new(
         r#"//- main.c

@@ -22,7 +22,7 @@ const FAILURE: c_int = 125;
 
 /// Compiles, links and runs code in memory
 #[derive(Parser)]
-#[command(name = "orc", version)]
+#[command(name = "orc", version, args_override_self = true)]
 enum Command {
     Run(run::Run),
     Link(link::Link),
