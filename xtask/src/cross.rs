@@ -8,6 +8,7 @@ use crate::toolchain::{AARCH64_LINUX, Toolchain};
 pub(crate) fn check(sh: &Shell) -> Result<()> {
     let toolchain = Toolchain::install(sh)?;
     aarch64_linux(sh, &toolchain)?;
+    crate::mach_o::check(sh, &toolchain)?;
     crate::apple::check(sh, &toolchain)
 }
 

@@ -3,6 +3,7 @@
 mod apple;
 mod cross;
 mod executor;
+mod mach_o;
 mod setup;
 mod toolchain;
 mod without_llvm;

@@ -63,6 +63,11 @@ impl Toolchain {
         Ok(toolchain)
     }
 
+    /// The compiler that has the standard libraries of all the targets.
+    pub(crate) fn rustc(&self) -> PathBuf {
+        self.cache.join("rust/bin/rustc")
+    }
+
     /// `cargo`, which can build for AArch64 Linux and run the result, and check for both Apple
     /// targets. It has a target directory of its own.
     pub(crate) fn cargo<'a>(&self, sh: &'a Shell) -> Cmd<'a> {

@@ -31,6 +31,7 @@ fn truncated_files_are_refused(platform: Platform) {
     }
 }
 
+/// Set `ORC_DAMAGE_ROUNDS` for a longer search.
 fn damaged_files_cause_no_panic(platform: Platform) {
     let rounds = std::env::var("ORC_DAMAGE_ROUNDS").map_or(600, |text| text.parse().unwrap());
     let mut state = 1_u64;

@@ -1,9 +1,10 @@
 //! The two Darwin targets, and how to build and run code for each.
 
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use orc_jit::orc_core::{Architecture, BoxError, Executor};
-use orc_jit::orc_link::{DryRun, InProcess, Link, Stage};
+use orc_jit::orc_link::{DryRun, InProcess, Link, Remote, Stage};
 use orc_jit::{Input, Jit, Object};
 use orc_tests::{Fixture, Outcome, entries, own_file};
 
@@ -37,13 +38,28 @@ impl Platform {
         format!("ARCH={name}; CC=\"clang-22 --target=$ARCH-apple-macos13 -O2 -fcommon\"\n{script}")
     }
 
+    /// The command that starts an executor, unless this process can run the code.
+    fn executor_command(self) -> Option<String> {
+        (self.architecture != InProcess::new().architecture()).then(|| {
+            std::env::var("ORC_CROSS_EXECUTOR").expect("a command from `cargo xtask executor`")
+        })
+    }
+
     pub(crate) fn executor(self) -> Arc<dyn Executor> {
-        Arc::new(InProcess::new())
+        match self.executor_command() {
+            Some(command) => {
+                let mut shell = Command::new("sh");
+                shell.args(["-c", &command]);
+                Arc::new(Remote::spawn(shell).unwrap())
+            }
+            None => Arc::new(InProcess::new()),
+        }
     }
 
     #[track_caller]
     pub(crate) fn run(self, fixture: &Fixture, arguments: &str) -> Outcome {
-        fixture.orc(&format!("run {arguments}"))
+        let option = self.executor_command().map(|_| "--executor \"$ORC_CROSS_EXECUTOR\"");
+        fixture.orc(&format!("run {} {arguments}", option.unwrap_or_default()))
     }
 
     /// Links an object without running it, and returns the relocated sections by name.

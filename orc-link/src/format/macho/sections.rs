@@ -14,6 +14,9 @@ pub(super) const COMPACT_UNWIND: [&[u8]; 2] = [b"__LD", b"__compact_unwind"];
 
 impl<'a> File<'a> {
     pub(super) fn read_sections(&self) -> Result<Vec<Section>> {
+        if self.sections.len() > macho::MAX_SECT.into() {
+            return Err(LinkError::malformed("there are more sections than symbols can name"));
+        }
         let none = Text::Made(Name::new(""));
         let mut sections = vec![Section::new(none, SectionKind::Unloaded, Contents::Zeros, 0, 1)];
         let mut unclaimed = self.bytes.len() as u64;

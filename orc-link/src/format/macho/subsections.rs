@@ -134,8 +134,8 @@ impl Location {
 
 /// Whether nothing can refer to a subsection with these labels once they have lost to others.
 fn is_replaceable(input: &Input, labels: &[(Location, usize)]) -> bool {
-    // The assembler starts each section with such a label, and prefers any other in relocations.
-    let is_filler = |symbol: &&Symbol| input.text(&symbol.name).starts_with(b"ltmp");
+    // The assembler starts each section with a nameless label, and relocations prefer any other.
+    let is_filler = |symbol: &&Symbol| input.text(&symbol.name).is_empty();
     let mut symbols =
         labels.iter().map(|&(_, index)| &input.symbols[index]).filter(|s| !is_filler(s)).peekable();
     symbols.peek().is_some() && symbols.all(|s| s.flags.is_some_and(|it| it.contains(Flags::WEAK)))

@@ -46,6 +46,8 @@ impl File<'_> {
             let name = match input.text(&spelled) {
                 global if is_global => Text::Made(Name::new(c_name(global))),
                 [b'_', ..] => names.text(offset + 1)?,
+                // The assembler's label for the start of a section would hide a function's name.
+                [b'l', b't', b'm', b'p', ..] => Text::Made(Name::new("")),
                 _ => spelled,
             };
             let binding = self.binding(input, entry, &name)?;
@@ -53,6 +55,7 @@ impl File<'_> {
             let section = symbol.section.map(|section| &input.sections[section as usize]);
             symbol.size = if entry.is_common() { entry.n_value(LE) } else { 0 };
             symbol.kind = match section.map(|section| section.kind) {
+                _ if input.text(&symbol.name).is_empty() => SymbolKind::Other,
                 Some(SectionKind::Code) if has(entry, macho::N_SYMBOL_RESOLVER) => {
                     SymbolKind::Indirect
                 }

@@ -12,6 +12,11 @@ int choose(int which, int x), *address_of_shared_local(void), *address_of_common
 int calls_back(void);
 const char *word(int index);
 __attribute__((visibility("hidden"))) int private_extern(void);
+#ifdef __aarch64__
+// The compiler takes this to be near. On x86-64 nothing could be done if it were not.
+__attribute__((visibility("hidden")))
+#endif
+extern int private_value;
 __attribute__((weak_import)) int absent(void);
 
 int common[4];
@@ -56,7 +61,7 @@ int main(int argc, char **argv) {
   CHECK(pointer_to_choose == choose && pointer_to_choose(0, 1) == 2);
   CHECK(*pointer_into_table == 15 && *third_in_table == 12 && table[7] == 17);
   CHECK(!strcmp(words[1], "one") && !strcmp(word(2), "two"));
-  CHECK(calls_back() == 42 && private_extern() == 5 && !absent);
+  CHECK(calls_back() == 42 && private_extern() == 5 && private_value == 6 && !absent);
   CHECK(replaced() == 10 && kept() == 11 && replaced_value == 9 && after_weak_value == 2);
   CHECK(opaque(&aligned_after_weak_value) % 32 == 0 && aligned_after_weak_value == 3);
   CHECK(common == address_of_common() && address_of_common()[63] == 0);

@@ -7,6 +7,7 @@ int *third_in_table = &table[2];
 const char *const words[] = {"zero", "one", "two"};
 int common[64];
 int replaced_value = 9;
+__attribute__((visibility("hidden"))) int private_value = 6;
 _Thread_local int shared_local = 40;
 
 int replaced(void) { return 10; }
