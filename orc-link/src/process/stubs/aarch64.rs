@@ -8,9 +8,8 @@ use std::arch::{is_aarch64_feature_detected, naked_asm};
 
 use orc_core::Address;
 
-use super::first_call;
+use super::{HEADER_CODE_SIZE, first_call};
 
-pub(super) const HEADER_SIZE: usize = 32;
 pub(super) const RECORD_SIZE: usize = 24;
 pub(super) const ENTRY_OFFSET: u64 = 12;
 
@@ -22,17 +21,16 @@ fn assemble<const SIZE: usize>(instructions: &[u32]) -> [u8; SIZE] {
     code
 }
 
-pub(super) fn header(table: Address) -> [u8; HEADER_SIZE] {
+/// The header's code, and the routine that it goes on to.
+pub(super) fn header() -> ([u8; HEADER_CODE_SIZE], Address) {
     let routine = if is_aarch64_feature_detected!("sve") { reenter_sve } else { reenter_neon };
-    let mut code = assemble(&[
+    let code = assemble(&[
         0x5800_0091, // ldr x17, table
         0xa9bf_43f1, // stp x17, x16, [sp, -16]!
         0x5800_0091, // ldr x17, routine
         0xd61f_0220, // br x17
     ]);
-    code[16..24].copy_from_slice(&table.get().to_le_bytes());
-    code[24..32].copy_from_slice(&Address::from_ptr(routine as *const ()).get().to_le_bytes());
-    code
+    (code, Address::from_ptr(routine as *const ()))
 }
 
 /// The record that will lie at `address`. One allocation spans less than 2 GiB and a block's code

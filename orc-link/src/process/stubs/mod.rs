@@ -29,6 +29,10 @@ const STACK_SIZE: usize = 8 << 20;
 /// The most stubs in a block, all of which can reach its header on every architecture.
 const MOST_STUBS: usize = 1 << 22;
 
+/// A header is some code, and then the addresses of the table and of the routine.
+const HEADER_CODE_SIZE: usize = 16;
+const HEADER_SIZE: usize = HEADER_CODE_SIZE + 2 * size_of::<u64>();
+
 const SLOT_SIZE: u64 = size_of::<AtomicU64>() as u64;
 
 static IDLE_STACKS: Lock<Vec<DefaultStack>> = Lock::new(Vec::new());
@@ -66,7 +70,7 @@ impl From<Misuse> for ExecutorError {
 
 /// Where the record of a stub lies in its block's code.
 fn record_offset(index: usize) -> u64 {
-    (arch::HEADER_SIZE as u64).wrapping_add((index as u64).wrapping_mul(arch::RECORD_SIZE as u64))
+    (HEADER_SIZE as u64).wrapping_add((index as u64).wrapping_mul(arch::RECORD_SIZE as u64))
 }
 
 impl Block {
@@ -88,7 +92,11 @@ impl Block {
 
         let mut code = Vec::with_capacity(record_offset(count) as usize);
         let mut slots = Vec::with_capacity(count * SLOT_SIZE as usize);
-        code.extend(arch::header(Address::from_ptr(Arc::as_ptr(&table))));
+        let (header, routine) = arch::header();
+        let words = [Address::from_ptr(Arc::as_ptr(&table)), routine];
+        code.extend(
+            header.into_iter().chain(words.into_iter().flat_map(|it| it.get().to_ne_bytes())),
+        );
         for index in 0..count {
             let (address, slot) = (table.stub(index), table.slot_address(index));
             code.extend(arch::record(index as u32, address, slot, table.code));

@@ -7,24 +7,22 @@ use std::arch::naked_asm;
 
 use orc_core::Address;
 
-use super::first_call;
+use super::{HEADER_CODE_SIZE, first_call};
 use crate::process::xsave::{self, LEGACY_AREA, SAVED_BYTES, SAVED_SETS};
 
-pub(super) const HEADER_SIZE: usize = 32;
 pub(super) const RECORD_SIZE: usize = 16;
 pub(super) const ENTRY_OFFSET: u64 = 6;
 
 /// Rounds to nearest, and traps nothing.
 const DEFAULT_MXCSR: u32 = 0x1f80;
 
-pub(super) fn header(table: Address) -> [u8; HEADER_SIZE] {
+/// The header's code, and the routine that it goes on to.
+pub(super) fn header() -> ([u8; HEADER_CODE_SIZE], Address) {
     xsave::prepare();
-    let mut code = [0xcc; HEADER_SIZE];
+    let mut code = [0xcc; HEADER_CODE_SIZE];
     code[0..6].copy_from_slice(&[0xff, 0x35, 10, 0, 0, 0]); // push [table]
     code[6..12].copy_from_slice(&[0xff, 0x25, 12, 0, 0, 0]); // jmp [routine]
-    code[16..24].copy_from_slice(&table.get().to_le_bytes());
-    code[24..32].copy_from_slice(&Address::from_ptr(reenter as *const ()).get().to_le_bytes());
-    code
+    (code, Address::from_ptr(reenter as *const ()))
 }
 
 /// The record that will lie at `address`. One allocation spans less than 2 GiB, so all is in reach.
