@@ -26,12 +26,9 @@ fn start(executor: Arc<dyn orc_core::Executor>, add: &impl Fn(&mut Jit)) -> (Jit
     (jit, status)
 }
 
-/// Starts a program for the processor that the tests run on.
 fn command(program: impl AsRef<OsStr>, errors: &File) -> Command {
-    let emulator = std::env::var("ORC_TEST_EMULATOR").unwrap_or_default();
-    let mut words = emulator.split_whitespace().map(OsStr::new).chain([program.as_ref()]);
-    let mut command = Command::new(words.next().unwrap());
-    command.args(words).stderr(errors.try_clone().unwrap());
+    let mut command = Command::new(program);
+    command.stderr(errors.try_clone().unwrap());
     command
 }
 
