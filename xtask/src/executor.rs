@@ -32,6 +32,6 @@ pub(crate) fn command(sh: &Shell, architecture: &str) -> Result<String> {
 }
 
 fn quoted(word: &str) -> String {
-    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-=+".contains(c));
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-=+:".contains(c));
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
