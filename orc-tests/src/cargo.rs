@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use cargo_metadata::{Message, Metadata, MetadataCommand};
 
-use crate::Run;
+use crate::{Run, TARGET};
 
 static METADATA: LazyLock<Metadata> = LazyLock::new(|| {
     let mut command = MetadataCommand::new();
@@ -15,12 +15,14 @@ static METADATA: LazyLock<Metadata> = LazyLock::new(|| {
 });
 
 /// Cargo builds a test's own package's binaries only, and `orc` belongs to another.
-pub(crate) static ORC: LazyLock<PathBuf> = LazyLock::new(|| build_binary("orc-jit", "orc"));
+pub(crate) static ORC: LazyLock<PathBuf> = LazyLock::new(|| TARGET.binary("orc-jit", "orc"));
 
-/// The separate executor for this machine, as `--executor` takes it.
+/// The separate executor for the target, as `--executor` takes it.
 pub fn executor_command() -> &'static str {
-    static COMMAND: LazyLock<String> =
-        LazyLock::new(|| format!("'{}'", build_binary("orc-link", "orc-executor").display()));
+    static COMMAND: LazyLock<String> = LazyLock::new(|| {
+        let program = TARGET.binary("orc-link", "orc-executor");
+        format!("{} '{}'", TARGET.launcher(), program.display()).trim_start().into()
+    });
     &COMMAND
 }
 
@@ -57,7 +59,7 @@ pub fn build_binary(package: &str, binary: &str) -> PathBuf {
 
 /// The command `orc run`, built from the current sources.
 pub fn orc_run() -> Command {
-    let mut command = Command::new(&*ORC);
+    let mut command = TARGET.run(&*ORC);
     command.arg("run");
     command
 }

@@ -7,11 +7,12 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::cargo::ORC;
-use crate::{Compiler, Outcome, Run};
+use crate::{Compiler, Outcome, Run, TARGET};
 
 /// A temporary directory of sources, in which shell commands run.
 ///
 /// In those commands `$CC` and `$CXX` are Clang with `-O1 -fPIC`, and `$AR` is LLVM's archiver.
+/// `$GCC` is GCC with no flags, and `$RUN` goes before a program of the [`Target`](crate::Target).
 ///
 /// ```no_run
 /// # use orc_tests::Fixture;
@@ -52,7 +53,7 @@ impl Fixture {
     /// Runs `orc` with `arguments`, which the shell splits and expands.
     #[track_caller]
     pub fn orc(&self, arguments: &str) -> Outcome {
-        self.sh(&format!("\"$ORC\" {arguments}"))
+        self.sh(&format!("$RUN \"$ORC\" {arguments}"))
     }
 
     /// Runs one command, in which `$ORC` is the path of `orc`.
@@ -65,7 +66,7 @@ impl Fixture {
     #[track_caller]
     pub fn native(&self, inputs: &str) -> Outcome {
         self.shell(&format!("$CXX -o native {inputs} -Wl,-rpath,.")).succeed();
-        self.sh("./native")
+        self.sh("$RUN ./native")
     }
 
     /// Asserts that `inputs` print `expected`, both when the system linker links them and in `orc`.
@@ -93,10 +94,11 @@ impl Fixture {
     }
 
     fn shell(&self, script: &str) -> Command {
-        let clang = |is_cpp| format!("{} -O1 -fPIC", Compiler::Clang.driver(is_cpp));
+        let clang = |is_cpp| format!("{} -O1 -fPIC", TARGET.driver(Compiler::Clang, is_cpp));
         let mut command = Command::new("sh");
         command.args(["-ec", script]).current_dir(&self.directory);
         command.env("CC", clang(false)).env("CXX", clang(true)).env("AR", "llvm-ar-22");
+        command.env("GCC", TARGET.driver(Compiler::Gcc, false)).env("RUN", TARGET.launcher());
         command
     }
 }

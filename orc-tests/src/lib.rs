@@ -2,6 +2,7 @@
 //!
 //! - [`Fixture`] is a directory of small sources, in which a test runs compilers and `orc`.
 //! - [`Program`] is a set of sources built once and cached: SQLite, Lua, bzip2 or a test case.
+//! - [`Target`] is the machine that they are built for and run on.
 //! - [`Outcome`] is what a process printed and how it ended, with the assertions on that.
 //!
 //! Nothing here returns an error. A missing tool or a failed build panics, and so fails the test.
@@ -12,6 +13,7 @@ mod fixture;
 mod outcome;
 mod program;
 pub mod real;
+mod target;
 
 use std::path::{Path, PathBuf};
 
@@ -20,6 +22,7 @@ pub use cargo::{build_binary, executor_command, orc_run, own_file};
 pub use fixture::Fixture;
 pub use outcome::{Outcome, Run};
 pub use program::{Compiler, Form, Program};
+pub use target::{TARGET, Target};
 
 /// What `directory` holds, sorted by name.
 pub fn entries(directory: &Path) -> Vec<PathBuf> {

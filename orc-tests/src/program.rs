@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::cached;
+use crate::target::command;
+use crate::{TARGET, cached};
 
 /// A family of C and C++ compilers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +89,7 @@ impl Program {
     /// The command that runs the program as the system linker links it.
     pub fn native(&self) -> Command {
         let objects = self.compile(Form::Objects);
-        Command::new(cached("native", self.driver().args(objects).args(&self.link_flags)))
+        TARGET.run(cached("native", self.driver().args(objects).args(&self.link_flags)))
     }
 
     /// The command that runs the program through `orc run`, ready for the program's arguments.
@@ -101,7 +102,7 @@ impl Program {
     }
 
     fn driver(&self) -> Command {
-        Command::new(self.compiler.driver(self.is_cpp()))
+        command(TARGET.driver(self.compiler, self.is_cpp()).split(' '))
     }
 
     fn is_cpp(&self) -> bool {

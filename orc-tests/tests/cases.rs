@@ -2,14 +2,16 @@
 //!
 //! A folder of `cases/` holds sources, linked in the order of their names, and the `expected`
 //! output. `cflags` has further flags for compiling, and `ldflags` for the native link.
+//! For AArch64, the files of its folder `aarch64` replace those of the same name.
 //! A test is called `CASE::INPUT::FLAGS`, so `cargo test --test cases tls-basic::gcc` picks some.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
-use orc_tests::{Compiler, Form, Program, Run, entries, executor_command, own_file};
+use orc_tests::{Compiler, Form, Program, Run, TARGET, entries, executor_command, own_file};
 
 const INPUTS: [(&str, Compiler, Form); 3] = [
     ("clang", Compiler::Clang, Form::Objects),
@@ -18,7 +20,7 @@ const INPUTS: [(&str, Compiler, Form); 3] = [
 ];
 
 /// Added to `-O1 -fPIC`.
-const FLAGS: [(&str, &str); 10] = [
+const X86_64_FLAGS: &[(&str, &str)] = &[
     ("plain", ""),
     ("O0", "-O0"),
     ("O2-g", "-O2 -g"),
@@ -32,8 +34,23 @@ const FLAGS: [(&str, &str); 10] = [
     ("cet", "-fcf-protection"),
 ];
 
+/// Fewer and denser, because they are usually emulated.
+const AARCH64_FLAGS: &[(&str, &str)] = &[
+    ("plain", ""),
+    ("O0", "-O0"),
+    ("O2-bti", "-O2 -g -ffunction-sections -fdata-sections -mbranch-protection=standard"),
+    ("pie", "-fPIE -fno-plt"),
+    ("no-pic", "-fno-pic"),
+    ("small-got", "-fpic"),
+    ("tiny", "-mcmodel=tiny"),
+    ("large", "-mcmodel=large -fno-pic"),
+];
+
 /// Cases that GCC 12 cannot compile: two are LLVM IR, and one uses `__bf16`.
 const NOT_FOR_GCC: [&str; 3] = ["aliases", "prefix-data", "compiler-builtins"];
+
+/// LLVM cannot compile a use of another module's thread-local in AArch64's large code model.
+const NOT_FOR_LARGE_AARCH64: [&str; 3] = ["tls-alias", "tls-basic", "tls-host-variable"];
 
 fn main() -> ExitCode {
     let mut trials = Vec::new();
@@ -42,13 +59,17 @@ fn main() -> ExitCode {
             if compiler == Compiler::Gcc && NOT_FOR_GCC.iter().any(|name| case.ends_with(name)) {
                 continue;
             }
-            for (label, flags) in FLAGS {
+            for &(label, flags) in if TARGET.is_aarch64() { AARCH64_FLAGS } else { X86_64_FLAGS } {
                 let name = format!("{}::{input}::{label}", case.file_name().unwrap().display());
+                let is_skipped = TARGET.is_aarch64()
+                    && (compiler, label) == (Compiler::Clang, "large")
+                    && NOT_FOR_LARGE_AARCH64.iter().any(|name| case.ends_with(name));
                 let case = case.clone();
-                trials.push(Trial::test(name, move || {
+                let trial = Trial::test(name, move || {
                     check(&case, compiler, form, flags, &[]);
                     Ok(())
-                }));
+                });
+                trials.push(trial.with_ignored_flag(is_skipped));
             }
             let name = format!("{}::{input}::executor", case.file_name().unwrap().display());
             let case = case.clone();
@@ -62,23 +83,32 @@ fn main() -> ExitCode {
 }
 
 fn check(case: &Path, compiler: Compiler, form: Form, flags: &str, options: &[&str]) {
-    let optional = |name| fs::read_to_string(case.join(name)).unwrap_or_default();
+    let file = |name: &OsStr| {
+        let twin = case.join("aarch64").join(name);
+        if TARGET.is_aarch64() && twin.exists() { twin } else { case.join(name) }
+    };
+    let optional = |name: &str| fs::read_to_string(file(name.as_ref())).unwrap_or_default();
     let cflags = optional("cflags");
     let is_source = |path: &PathBuf| path.extension().is_some();
-    let program = Program::new(entries(case).into_iter().filter(is_source))
+    let sources = entries(case).into_iter().filter(is_source);
+    let program = Program::new(sources.map(|path| file(path.file_name().unwrap())))
         .compiler(compiler)
         .flags(format!("-O1 {flags} {cflags}").split_whitespace())
         .link_flags(optional("ldflags").split_whitespace());
 
-    let expected = fs::read(case.join("expected")).unwrap();
+    let expected = fs::read(file("expected".as_ref())).unwrap();
     // GNU ld has no large-model relocations against indirect functions.
     let defeats_ld = case.ends_with("ifunc") && flags == "-mcmodel=large";
-    if form == Form::Objects && !defeats_ld {
+    // One native build of each case is enough to show that the emulator can run it.
+    let wants_native = !TARGET.is_aarch64() || flags.is_empty();
+    if form == Form::Objects && !defeats_ld && wants_native {
         program.native().outcome().exits(0, &expected);
     }
     let outcome = program.jit(form, options).outcome();
     // Position-dependent objects may have no place from which they reach all that they use.
-    if form == Form::Objects && cflags.contains("-fno-pic") && outcome.is_refusal() {
+    // On AArch64 they need none.
+    let may_refuse = form == Form::Objects && cflags.contains("-fno-pic") && !TARGET.is_aarch64();
+    if may_refuse && outcome.is_refusal() {
         outcome.refuses(&["-fPIC", "main.o|other.o", "stdout|optind|optarg|environ|.rodata"]);
     } else {
         outcome.exits(0, expected);

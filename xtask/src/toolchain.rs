@@ -26,6 +26,8 @@ const RUST: &[&str] = &[
 ];
 const QEMU: &[&str] = &["qemu-execve-aarch64=10.2.2"];
 
+const EXECUTE: &str = include_str!("execute.sh");
+
 /// Installs micromamba in the directory that is its argument.
 const FETCH_MICROMAMBA: &str = "\
 import asyncio, os, sys, rattler
@@ -41,6 +43,8 @@ os._exit(0)";
 pub(crate) struct Toolchain {
     cache: PathBuf,
     target_directory: PathBuf,
+    /// Where the cross compiler keeps libgcc and the C++ library.
+    gcc_libraries: String,
 }
 
 impl Toolchain {
@@ -50,7 +54,9 @@ impl Toolchain {
         let home = || sh.var_os("HOME").map(|home| Path::new(&home).join(".cache"));
         let cache = sh.var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home);
         let cache = sh.create_dir(cache.context("HOME is not set")?.join("orc-jit"))?;
-        let toolchain = Self { cache, target_directory: crate::side_target(sh, "cross") };
+        let gcc_libraries = cmd!(sh, "aarch64-linux-gnu-gcc -print-file-name=").read()?;
+        let target_directory = crate::side_target(sh, "cross");
+        let toolchain = Self { cache, target_directory, gcc_libraries };
         // Rust's dependencies would bring a C compiler that hides the system's.
         for (name, packages) in [("rust", RUST), ("qemu", QEMU)] {
             let options = (name == "rust").then_some("--no-deps");
@@ -60,6 +66,11 @@ impl Toolchain {
                 Ok(create.args(["--channel", "conda-forge"]).args(options).args(packages).run()?)
             })?;
         }
+        toolchain.once(sh, "execute", EXECUTE, |directory| {
+            let script = directory.join("execute");
+            sh.write_file(&script, EXECUTE)?;
+            Ok(cmd!(sh, "chmod +x {script}").quiet().run()?)
+        })?;
         Ok(toolchain)
     }
 
@@ -86,13 +97,27 @@ impl Toolchain {
     /// either architecture.
     pub(crate) fn emulator(&self) -> Vec<String> {
         let qemu = self.cache.join("qemu/bin/qemu-execve-aarch64").display().to_string();
-        self.in_aarch64_system([format!("QEMU_EXECVE={qemu}"), qemu])
+        let execute = self.cache.join("execute/execute");
+        self.in_aarch64_system([format!("QEMU_EXECVE={}", execute.display()), qemu])
+    }
+
+    /// The same with pages of `size` bytes. Only Debian's older emulator offers that, and in it a
+    /// program cannot start another AArch64 program.
+    pub(crate) fn emulator_with_pages(&self, size: u32) -> Vec<String> {
+        self.in_aarch64_system(["qemu-aarch64".into(), format!("-p {size}")])
     }
 
     fn in_aarch64_system(&self, command: [String; 2]) -> Vec<String> {
         let further = self.library_path();
         let settings = format!("env QEMU_LD_PREFIX={SYSTEM_ROOT} LD_LIBRARY_PATH={further}");
-        [settings].iter().chain(&command).flat_map(|it| it.split(' ')).map(Into::into).collect()
+        // Where `-l` finds what it would on a real system.
+        let libraries = format!("LIBRARY_PATH={}:{SYSTEM_ROOT}/lib", self.gcc_libraries);
+        [settings, libraries]
+            .iter()
+            .chain(&command)
+            .flat_map(|it| it.split(' '))
+            .map(Into::into)
+            .collect()
     }
 
     /// Where [`install_libraries`](Self::install_libraries) puts them, as a search path.

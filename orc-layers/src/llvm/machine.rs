@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::{self, NonNull};
-use std::sync::Once;
+use std::sync::{Once, OnceLock};
 
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
 use llvm_sys::target::*;
@@ -206,19 +206,27 @@ impl Drop for Pipeline {
 
 /// Registers the host's back end, and all the others only once one of them is wanted.
 fn find_target(triple: &CStr) -> Option<LLVMTargetRef> {
-    static NATIVE: Once = Once::new();
+    static HAS_NATIVE: OnceLock<bool> = OnceLock::new();
     static ALL: Once = Once::new();
     let host = crate::Target::host();
     let native = Platform::of(host.triple()).architecture;
     let wanted = Platform::of(&triple.to_string_lossy()).architecture;
     // SAFETY: registering twice is harmless, and the message is ours.
     unsafe {
-        NATIVE.call_once(|| {
+        let look_up = |triple: &CStr| {
+            let (mut target, mut message) = (ptr::null_mut(), ptr::null_mut());
+            let failed = LLVMGetTargetFromTriple(triple.as_ptr(), &mut target, &mut message) != 0;
+            shim::take_message(message);
+            (!failed).then_some(target)
+        };
+        let has_native = HAS_NATIVE.get_or_init(|| {
             LLVM_InitializeNativeTarget();
             LLVM_InitializeNativeAsmPrinter();
             LLVM_InitializeNativeAsmParser();
+            // If we were cross-compiled, LLVM's headers may have called another back end native.
+            CString::new(host.triple()).is_ok_and(|triple| look_up(&triple).is_some())
         });
-        if wanted != native {
+        if wanted != native || !has_native {
             ALL.call_once(|| {
                 LLVM_InitializeAllTargetInfos();
                 LLVM_InitializeAllTargets();
@@ -227,9 +235,6 @@ fn find_target(triple: &CStr) -> Option<LLVMTargetRef> {
                 LLVM_InitializeAllAsmParsers();
             });
         }
-        let (mut target, mut message) = (ptr::null_mut(), ptr::null_mut());
-        let failed = LLVMGetTargetFromTriple(triple.as_ptr(), &mut target, &mut message) != 0;
-        shim::take_message(message);
-        (!failed).then_some(target)
+        look_up(triple)
     }
 }

@@ -69,7 +69,8 @@ fn a_panic_becomes_an_error() {
 #[test]
 fn an_uncaught_exception_terminates_as_in_a_linked_program() {
     let (directory, path) = build_library("throwing.cpp", &[]);
-    let output = launch(&["prlimit", "--core=0"], || {
+    let output = launch(&[], || {
+        limit(libc::RLIMIT_CORE, 0);
         let executor = InProcess::new();
         // SAFETY: the fixture is harmless, and its function only throws.
         unsafe {

@@ -31,13 +31,6 @@ fn deny_write_execute() {
     assert_eq!(unsafe { libc::prctl(libc::PR_SET_MDWE, flags, 0u64, 0u64, 0u64) }, 0);
 }
 
-fn limit(resource: libc::__rlimit_resource_t, value: u64) {
-    // SAFETY: the limit is valid for the length of the call.
-    let status =
-        unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: value, rlim_max: value }) };
-    assert_eq!(status, 0);
-}
-
 /// Checks that everything works, and returns the distance between two successive objects.
 fn exercise() -> u64 {
     let executor = InProcess::new();

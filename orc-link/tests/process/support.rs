@@ -168,7 +168,7 @@ pub(crate) fn is_loaded(name: &CStr) -> bool {
 
 /// The C or C++ compiler for the processor that the tests run on.
 pub(crate) fn compiler(is_cpp: bool) -> Command {
-    let (variable, usual) = if is_cpp { ("CXX", "c++") } else { ("CC", "cc") };
+    let (variable, usual) = if is_cpp { ("ORC_TEST_CXX", "c++") } else { ("ORC_TEST_CC", "cc") };
     Command::new(std::env::var_os(variable).unwrap_or(usual.into()))
 }
 
@@ -234,6 +234,13 @@ pub(crate) fn in_child(body: impl FnOnce()) {
         assert_eq!(libc::waitpid(child, &mut status, 0), child);
         assert_eq!(status, 0);
     }
+}
+
+pub(crate) fn limit(resource: libc::__rlimit_resource_t, value: u64) {
+    // SAFETY: the limit is valid for the length of the call.
+    let status =
+        unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: value, rlim_max: value }) };
+    assert_eq!(status, 0);
 }
 
 pub(crate) fn resident_bytes() -> u64 {

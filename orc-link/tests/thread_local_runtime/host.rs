@@ -24,7 +24,9 @@ fn thread_local(library: &dyn Library, name: &str) -> ThreadLocal {
 /// `library.c` loaded, its variable, and its own idea of where that is.
 fn open(flags: &[&str]) -> (Arc<dyn Library>, ThreadLocal, extern "C" fn() -> u64) {
     let directory = tempdir().unwrap();
-    let flags = [flags, &["-shared", "-fPIC"]].concat();
+    // With descriptors, AArch64's default, the loader makes a block static whenever it has room.
+    let dialect: &[_] = if cfg!(target_arch = "aarch64") { &["-mtls-dialect=trad"] } else { &[] };
+    let flags = [flags, dialect, &["-shared", "-fPIC"]].concat();
     let path = compile("library.c", &flags, directory.path(), "library.so");
     // SAFETY: the library has no constructors, and `address` has this signature.
     unsafe {

@@ -30,7 +30,7 @@ pub(crate) fn compile(source: &str, flags: &[&str], directory: &Path, output: &s
     let fixtures =
         Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/thread_local_runtime/fixtures");
     let output = directory.join(output);
-    let compiler = std::env::var_os("CC").unwrap_or("cc".into());
+    let compiler = std::env::var_os("ORC_TEST_CC").unwrap_or("cc".into());
     run(Command::new(compiler).arg(fixtures.join(source)).args(flags).arg("-o").arg(&output));
     output
 }

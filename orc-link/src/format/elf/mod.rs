@@ -28,6 +28,8 @@ struct Machine {
     row: fn(elf::RelocationType) -> Type,
     unwind_section: Option<elf::SectionType>,
     large_common: Option<elf::SymbolSection>,
+    /// Whether local symbols mark where instructions and data alternate in a section.
+    has_mapping_symbols: bool,
 }
 
 enum Type {
@@ -75,6 +77,7 @@ static MACHINES: [Machine; 2] = [
         row: x86_64::row,
         unwind_section: Some(elf::SHT_X86_64_UNWIND),
         large_common: Some(x86_64::SHN_X86_64_LCOMMON),
+        has_mapping_symbols: false,
     },
     Machine {
         number: elf::EM_AARCH64,
@@ -82,6 +85,7 @@ static MACHINES: [Machine; 2] = [
         row: aarch64::row,
         unwind_section: None,
         large_common: None,
+        has_mapping_symbols: true,
     },
 ];
 

@@ -26,6 +26,9 @@ impl File<'_> {
             if !entry.is_local() {
                 // It will be defined or looked up, and interning it now reads it only once.
                 name = Text::Made(input.name(&name));
+            } else if self.machine.has_mapping_symbols && is_mapping_symbol(input.text(&name)) {
+                // It is there for disassemblers, and must not pass for the name of a function.
+                name = names.text(0)?;
             }
             let binding = match table.symbol_section(LE, entry, index)? {
                 Some(section) if section.0 < self.table.len() => {
@@ -97,6 +100,10 @@ fn in_section(input: &Input, index: usize, entry: &Entry) -> Result<Binding> {
         return Err(LinkError::malformed("a function's symbol lies outside its section"));
     }
     Ok(Binding::InSection { section: index as u32, offset })
+}
+
+fn is_mapping_symbol(name: &[u8]) -> bool {
+    matches!(name, [b'$', b'x' | b'd'] | [b'$', b'x' | b'd', b'.', ..])
 }
 
 fn import(name: &[u8]) -> Binding {
