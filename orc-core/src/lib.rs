@@ -35,7 +35,7 @@ pub use alias::{Alias, ReexportGenerator};
 pub use annex::Annex;
 pub use bytes::Bytes;
 pub use code::{Code, Resource, WeakCode};
-pub use dispatch::{Dispatcher, InPlace, Task, ThreadPool, Urgency, Work};
+pub use dispatch::{Dispatcher, InPlace, Task, ThreadPool, Urgency, Work, spawn_deaf};
 pub use dylib::{Dylib, Scope};
 pub use error::{BoxError, Error, Result};
 pub use executor::*;

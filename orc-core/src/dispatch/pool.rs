@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use crossbeam_deque::{Injector, Steal, Stealer, Worker};
 
-use super::spawn::spawn;
-use super::{Dispatcher, Task, Urgency, Work};
+use super::{Dispatcher, Task, Urgency, Work, spawn_deaf};
 use crate::sync::{Lock, Parker, thread};
 use crate::{Cost, fork};
 
@@ -67,7 +66,7 @@ impl ThreadPool {
         } else if rest.employed < self.threads.get() {
             let worker = Arc::clone(queues);
             // If the system has no thread to give, the pool makes do with those it has.
-            if let Ok(thread) = spawn("orc-worker", move || worker.work()) {
+            if let Ok(thread) = spawn_deaf("orc-worker", move || worker.work()) {
                 rest.employed += 1;
                 #[cfg(not(shuttle))]
                 started.retain(|thread| !thread.is_finished());

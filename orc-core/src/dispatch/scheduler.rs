@@ -271,7 +271,7 @@ impl Shared {
             job
         };
         let work = move || while session.run_from_board(Role::Spare, next_or_retire) {};
-        if let Err(cause) = super::spawn::spawn("orc-spare", work) {
+        if let Err(cause) = super::spawn_deaf("orc-spare", work) {
             let error = Error::failed("starting a thread", cause);
             let jobs = self.with_board(|board| {
                 board.spares -= 1;

@@ -7,20 +7,13 @@ use crate::sync::thread::{Builder, JoinHandle};
 /// What a main thread usually has.
 const STACK_SIZE: usize = 8 << 20;
 
-/// Signals that concern the very thread that gets them: its faults, and a profiler's samples.
-const OWN_SIGNALS: [libc::c_int; 7] = [
-    libc::SIGBUS,
-    libc::SIGFPE,
-    libc::SIGILL,
-    libc::SIGPROF,
-    libc::SIGSEGV,
-    libc::SIGSYS,
-    libc::SIGTRAP,
-];
+/// Signals that concern the very thread that gets them: its faults.
+const OWN_SIGNALS: [libc::c_int; 6] =
+    [libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGSYS, libc::SIGTRAP];
 
 /// Starts a thread that takes no signal meant for the process. The host may have blocked one in all
 /// the threads that it knows of, in order to wait for it.
-pub(super) fn spawn(
+pub fn spawn_deaf(
     name: &str,
     body: impl FnOnce() + Send + 'static,
 ) -> std::io::Result<JoinHandle<()>> {

@@ -13,7 +13,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::channel::lock;
-use super::{greeting, signals};
+use super::greeting;
 
 pub(super) struct Child {
     process: Mutex<process::Child>,
@@ -35,7 +35,7 @@ impl Child {
         let mut process = command.stdin(theirs.try_clone()?).stdout(theirs).spawn()?;
         let id = Pid::from_child(&process);
         // The socket alone would not tell, because the process's own children may keep it open.
-        let watcher = signals::spawn_deaf("orc-watch", move || {
+        let watcher = orc_core::spawn_deaf("orc-watch", move || {
             let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
             let _ = retry_on_intr(|| waitid(WaitId::Pid(id), options));
             let _ = socket.shutdown(Shutdown::Both);

@@ -18,7 +18,7 @@ use super::protocol::{
     self, Callback, Description, Destination, Envelope, Failure, Handle, Occasion, Quick, Request,
     Run,
 };
-use super::{RemoteError, greeting, signals};
+use super::{RemoteError, greeting};
 use crate::process::stubs::on_large_stack;
 
 /// How long an executor may take to introduce itself, and to exit once nothing needs it.
@@ -69,7 +69,7 @@ impl Connection {
         let channel = Channel::new(output);
         let shared = Arc::new(Shared { channel, child, services: Mutex::default() });
         let listener = Arc::clone(&shared);
-        if let Err(cause) = signals::spawn_deaf("orc-listen", move || listener.listen(input)) {
+        if let Err(cause) = orc_core::spawn_deaf("orc-listen", move || listener.listen(input)) {
             return Err(shared.conclude(cause.into()));
         }
         let description = shared.await_description().map_err(|error| {
@@ -165,7 +165,7 @@ impl Shared {
         };
         if let Some(give) = self.channel.caller_behind(envelope) {
             give(Box::new(work));
-        } else if let Err(cause) = signals::spawn_deaf("orc-callback", work) {
+        } else if let Err(cause) = orc_core::spawn_deaf("orc-callback", work) {
             drop(self.channel.reply(ticket, Err(Failure::Other(cause.to_string()))));
         }
     }

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::mem::MaybeUninit;
-use std::thread::{Builder, JoinHandle};
 
 /// What a main thread usually has. Only the pages that are touched cost memory.
 pub(super) const STACK_SIZE: usize = 8 << 20;
@@ -36,17 +35,6 @@ impl Mask {
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &new, &mut self.0) };
         self
     }
-}
-
-/// Starts a thread to which no signal for the process is delivered.
-pub(super) fn spawn_deaf(
-    name: &str,
-    work: impl FnOnce() + Send + 'static,
-) -> io::Result<JoinHandle<()>> {
-    let before = Mask::everything().apply();
-    let thread = Builder::new().name(name.to_owned()).stack_size(STACK_SIZE).spawn(work);
-    before.apply();
-    thread
 }
 
 /// Writes to a pipe or a socket. If nobody reads it any more, that is an error and no `SIGPIPE`.

@@ -61,7 +61,7 @@ pub unsafe fn serve(transport: Transport) -> Result<Infallible, RemoteError> {
     let server =
         &*Box::leak(Box::new(Server { channel: CHANNEL.wait(), holdings: Holdings::new() }));
     let (runner, main_thread) = threads::runner();
-    signals::spawn_deaf("orc-listen", move || {
+    orc_core::spawn_deaf("orc-listen", move || {
         server.channel.listen(input, |envelope, request| server.serve(envelope, request, &runner));
         give_up()
     })?;

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use crate::remote::signals::{self, Mask, STACK_SIZE};
+use crate::remote::signals::{Mask, STACK_SIZE};
 
 static MAIN_IS_BUSY: AtomicBool = AtomicBool::new(false);
 
@@ -72,7 +72,7 @@ extern "C" fn main_has_left(_: *mut c_void) {
     }
     // The watcher is one more. Linux goes on listing a main thread that has left.
     let own = own + usize::from(cfg!(target_os = "linux"));
-    let watcher = signals::spawn_deaf("orc-last", move || {
+    let watcher = orc_core::spawn_deaf("orc-last", move || {
         while count_threads().is_none_or(|count| count > own) {
             std::thread::sleep(Duration::from_millis(2));
         }
