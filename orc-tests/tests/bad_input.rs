@@ -403,3 +403,18 @@ mod options {
         fixture.orc("run").refuses(&["input"]);
     }
 }
+
+#[test]
+fn code_that_needs_an_executable_stack() {
+    let fixture = Fixture::new(
+        "//- main.c
+         int main(int argc, char **argv) {
+             int nested(void) { return argc + 6; }
+             int (*volatile pointer)(void) = nested;
+             return pointer();
+         }",
+    )
+    .build("gcc -fPIC -c main.c");
+    fixture.native("main.o -z execstack").exits(7, "");
+    fixture.orc("run main.o").refuses(&["main.o", "executable stack"]);
+}

@@ -55,10 +55,14 @@ impl File<'_> {
             let start = header.sh_offset(LE) as u32;
             section.contents = Contents::InFile(start..start + section.size as u32);
         }
+        let Text::InFile(offset) = section.name else { return Ok(()) };
         if !has(elf::SHF_ALLOC) || has(elf::SHF_EXCLUDE) {
+            if has(elf::SHF_EXECINSTR) && string_at(self.bytes, offset) == b".note.GNU-stack" {
+                let what = "an executable stack, which pointers to GCC's nested functions need,";
+                return Err(LinkError::Unsupported(what.into()));
+            }
             return Ok(());
         }
-        let Text::InFile(offset) = section.name else { return Ok(()) };
         let name = string_at(self.bytes, offset);
         section.align = limits::check_alignment(header.sh_addralign(LE))?;
         section.role = role(name, kind);
