@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Waker};
 use crate::dispatch::frame;
 use crate::dispatch::scheduler::Caller;
 use crate::session::Shared;
+use crate::startup::StartPlan;
 use crate::state::{Actor, Order, Outcome, Query, QueryKey, State, Wanted};
 use crate::sync::Parker;
 use crate::{Dylib, Name, Result, Scope, Set, StartOrder, Symbol, SymbolState, Urgency};
@@ -21,7 +22,7 @@ pub struct Lookup {
     within: Option<Vec<(Dylib, Scope)>>,
     until: SymbolState,
     urgency: Urgency,
-    start_order: StartOrder,
+    start: StartPlan,
 }
 
 impl Lookup {
@@ -33,7 +34,7 @@ impl Lookup {
             within: None,
             until: SymbolState::Ready,
             urgency: Urgency::Urgent,
-            start_order: StartOrder::Dependencies,
+            start: StartPlan { order: StartOrder::Dependencies, last_priority: i32::MAX },
         }
     }
 
@@ -81,7 +82,12 @@ impl Lookup {
 
     /// Sets the order among initializers of equal priority.
     pub fn start_order(self, order: StartOrder) -> Self {
-        Self { start_order: order, ..self }
+        Self { start: StartPlan { order, ..self.start }, ..self }
+    }
+
+    /// Runs initializers up to and including `priority`, and leaves the rest to a later lookup.
+    pub fn start_through(self, priority: i32) -> Self {
+        Self { start: StartPlan { last_priority: priority, ..self.start }, ..self }
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &Name> {
@@ -177,7 +183,7 @@ pub struct PendingLookup {
     phase: Phase,
     names: usize,
     /// Absent unless the symbols are to be ready.
-    start_order: Option<StartOrder>,
+    start: Option<StartPlan>,
     in_annex: bool,
 }
 
@@ -192,7 +198,7 @@ impl PendingLookup {
         let session = Arc::clone(&dylib.session);
         let _span = tracing::trace_span!("lookup", dylib = %dylib.name()).entered();
         let names = lookup.wanted.len();
-        let start_order = (lookup.until == SymbolState::Ready).then_some(lookup.start_order);
+        let start = (lookup.until == SymbolState::Ready).then_some(lookup.start);
         let blocked = (caller == Caller::AboutToWait).then(|| frame::actor(&session)).flatten();
         let phase = lookup.prepare(dylib).and_then(|prepared| {
             session.with_state_as(caller, |state| {
@@ -205,7 +211,7 @@ impl PendingLookup {
             })
         });
         let phase = phase.unwrap_or_else(|error| Phase::Found(Err(error)));
-        Self { session, phase, names, start_order, in_annex: dylib.face.estate.is_some() }
+        Self { session, phase, names, start, in_annex: dylib.face.estate.is_some() }
     }
 
     /// Blocks until the lookup ends.
@@ -236,12 +242,11 @@ impl PendingLookup {
             self.phase = Phase::Found(outcome);
         }
         let mut started = Ok(());
-        if let (Phase::Found(Ok(found)), Some(order)) = (&self.phase, self.start_order) {
+        if let (Phase::Found(Ok(found)), Some(plan)) = (&self.phase, self.start) {
             // Members first, as a program's constructors come before whatever is asked of it.
             let (named, members) = found.split_at(self.names);
             let roots = members.iter().chain(named).flatten().filter_map(Symbol::code);
-            started =
-                std::task::ready!(self.session.poll_start(roots, order, self.in_annex, waker));
+            started = std::task::ready!(self.session.poll_start(roots, plan, self.in_annex, waker));
         }
         match replace(&mut self.phase, Phase::Returned) {
             Phase::Found(outcome) => {

@@ -28,6 +28,13 @@ pub enum StartOrder {
     Definition,
 }
 
+/// Which initializers a lookup runs, and in what order.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StartPlan {
+    pub(crate) order: StartOrder,
+    pub(crate) last_priority: i32,
+}
+
 type Initializer = Box<dyn FnOnce() -> Result<(), BoxError> + Send>;
 
 pub(crate) struct Step {
@@ -156,7 +163,7 @@ impl Shared {
     pub(crate) fn poll_start<'a>(
         self: &Arc<Self>,
         roots: impl Iterator<Item = &'a Code>,
-        order: StartOrder,
+        plan: StartPlan,
         in_annex: bool,
         waker: Option<&Waker>,
     ) -> Poll<Result<()>> {
@@ -166,12 +173,13 @@ impl Shared {
         }
         let me = thread::current().id();
         std::task::ready!(self.claim(&mut parts, me, in_annex, waker))?;
-        let result = frame::enter(self, Role::Starter, || run_steps(&parts, order));
+        let result = frame::enter(self, Role::Starter, || run_steps(&parts, plan));
+        let is_complete = result.is_ok() && plan.last_priority == i32::MAX;
 
         let mut starters = self.starters.lock();
         for part in parts.iter().filter(|part| part.claimed_here) {
             part.startup.progress.lock().claimant = None;
-            if result.is_ok() && part.code.0.dependencies.iter().all(Code::is_started) {
+            if is_complete && part.code.0.dependencies.iter().all(Code::is_started) {
                 part.startup.started.store(true, Release);
             }
         }
@@ -246,12 +254,13 @@ impl Shared {
 }
 
 /// Stops at the first failure. What has not run by then is left for a later lookup.
-fn run_steps(parts: &[Part<'_>], order: StartOrder) -> Result<()> {
+fn run_steps(parts: &[Part<'_>], StartPlan { order, last_priority }: StartPlan) -> Result<()> {
     let mut plan = Vec::new();
     for (position, part) in parts.iter().enumerate() {
         let rank = if order == StartOrder::Dependencies { position } else { 0 };
         let progress = part.startup.progress.lock();
-        let steps = progress.steps.iter().enumerate();
+        let steps =
+            progress.steps.iter().enumerate().filter(|(_, it)| it.priority <= last_priority);
         plan.extend(
             steps.map(|(index, step)| (step.priority, rank, step.sequence, index, position)),
         );
