@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use orc_core::{
-    Declaration, Error, Flags, Interface, Library, Lookup, Name, Object, Result, Set, StartOrder,
-    Tracker, Unit,
+    Absolute, Declaration, Error, Flags, Interface, Library, LibraryReference, Lookup, Name,
+    Object, Result, Scope, Set, StartOrder, Tracker, Unit,
 };
 use orc_link::{ArchiveGenerator, MemberLoader};
 
@@ -130,6 +130,74 @@ impl Jit {
         inputs: impl IntoIterator<Item = Input>,
         entry: impl Into<Name>,
     ) -> Result<Tracker> {
+        // SAFETY: the caller's promise.
+        unsafe { self.add_needed(inputs, vec![entry.into()]) }
+    }
+
+    /// Gives the executing process over to the program that `inputs` make, and runs it. This is
+    /// [`add_program`](Self::add_program) and [`run_main`](Self::run_main), and on Linux also what
+    /// only the owner of a process may do: the program's definitions take the place of those in
+    /// its shared libraries, the C and C++ libraries included, and the process takes its name.
+    ///
+    /// # Safety
+    ///
+    /// As for those two. The program must be sound as part of every library that it replaces
+    /// something of, and the JIT must never be dropped. If the program replaces `malloc` or
+    /// `operator new`, the process may do nothing else but run it and exit.
+    pub unsafe fn run_program(
+        &self,
+        inputs: Vec<Input>,
+        entry: impl Into<Name>,
+        arguments: Vec<CString>,
+    ) -> Result<i32> {
+        let entry = entry.into();
+        let blame = |cause| Error::failed(self.libraries.name(), cause);
+        let libraries = inputs.iter().filter_map(|input| match input {
+            Input::Library(path) => Some(path.clone()),
+            _ => None,
+        });
+        // SAFETY: the caller's promise. No code runs before the libraries are started.
+        unsafe {
+            let references =
+                self.executor.dedicate(&libraries.collect::<Vec<_>>()).map_err(blame)?;
+            let undefined = references.iter().filter(|it| it.is_undefined).map(|it| &it.name);
+            self.add_needed(inputs, [&entry].into_iter().chain(undefined).cloned().collect())?;
+            let definitions = self.link_program(&entry, references)?;
+            self.executor.set_arguments(arguments).map_err(blame)?;
+            self.executor.start_libraries(&definitions).map_err(blame)?;
+            self.enter(entry)
+        }
+    }
+
+    /// Links the program without starting it. Returns what it exports of `references`.
+    fn link_program(
+        &self,
+        entry: &Name,
+        references: Vec<LibraryReference>,
+    ) -> Result<Vec<(Name, Absolute)>> {
+        // What comes first is part of linking: indirect functions are resolved then.
+        let linked = Lookup::new().start_through(i32::MIN);
+        self.find(linked.clone().required(entry))?;
+        let lookup = references.iter().fold(linked, |lookup, it| lookup.weak(&it.name));
+        let lookup = lookup.within([(self.main.clone(), Scope::Exported)]);
+        let found = references.into_iter().zip(self.main.lookup_all(lookup)?);
+        let definitions = found.filter_map(|(reference, symbol)| {
+            let symbol = symbol?;
+            Some((reference.name, Absolute { value: symbol.value()?, flags: symbol.flags() }))
+        });
+        Ok(definitions.collect())
+    }
+
+    /// Adds the inputs, with those members of archives that they or `roots` need.
+    ///
+    /// # Safety
+    ///
+    /// As for [`add_program`](Self::add_program).
+    unsafe fn add_needed(
+        &self,
+        inputs: impl IntoIterator<Item = Input>,
+        roots: Vec<Name>,
+    ) -> Result<Tracker> {
         let mut selection = Selection {
             stack: &self.stack,
             archives: BTreeMap::new(),
@@ -137,7 +205,7 @@ impl Jit {
             units: BTreeMap::new(),
             defined: HashSet::default(),
             tentative: HashSet::default(),
-            references: vec![(Position::default(), entry.into())],
+            references: roots.into_iter().map(|name| (Position::default(), name)).collect(),
         };
         // The reference to the entry point comes before all inputs, as the start file's does.
         for (number, input) in (1..).zip(inputs) {
@@ -210,8 +278,16 @@ impl Jit {
     /// `entry` must be a C `main` function that is sound to run.
     pub unsafe fn run_main(&self, entry: impl Into<Name>, arguments: Vec<CString>) -> Result<i32> {
         let entry = entry.into();
+        self.executor.set_arguments(arguments).map_err(|cause| Error::failed(&entry, cause))?;
+        // SAFETY: the caller's promise.
+        unsafe { self.enter(entry) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`run_main`](Self::run_main).
+    unsafe fn enter(&self, entry: Name) -> Result<i32> {
         let blame = |cause| Error::failed(&entry, cause);
-        self.executor.set_arguments(arguments).map_err(blame)?;
         let main = self.find(Lookup::new().required(&entry).start_order(StartOrder::Definition))?;
         let address = main.address().filter(|_| main.flags().contains(Flags::CALLABLE));
         let address = address.ok_or_else(|| Error::failed(&entry, FunctionError::NotAFunction))?;

@@ -68,6 +68,40 @@ pub trait Executor: Memory {
     /// The library's constructors run now, and its destructors when it is dropped.
     unsafe fn open_library(&self, path: &Path) -> Result<Arc<dyn Library>, ExecutorError>;
 
+    /// Gives the process over to one program for good, and loads that program's `libraries` as the
+    /// system would: they bind to one another in this order, and may refer to the program. Their
+    /// constructors wait for [`start_libraries`](Self::start_libraries). From now on,
+    /// [`process`](Self::process) leaves out the libraries that only the JIT uses.
+    ///
+    /// Returns what these libraries and the system's own refer to. An executor that cannot do any
+    /// of this returns nothing, and loads each library when it is [opened](Self::open_library).
+    ///
+    /// # Safety
+    ///
+    /// The libraries must be safe to load, and nothing may use them until they are started.
+    unsafe fn dedicate(
+        &self,
+        libraries: &[PathBuf],
+    ) -> Result<Vec<LibraryReference>, ExecutorError> {
+        let _ = libraries;
+        Ok(Vec::new())
+    }
+
+    /// Binds the libraries of a [dedicated](Self::dedicate) process to the program's `definitions`,
+    /// names the process after `argv[0]`, and runs the libraries' constructors.
+    ///
+    /// # Safety
+    ///
+    /// This may be called once. The definitions must be ready to run, and stay until the process
+    /// ends. They replace those of the C and C++ libraries for all code in the process.
+    unsafe fn start_libraries(
+        &self,
+        definitions: &[(Name, Absolute)],
+    ) -> Result<(), ExecutorError> {
+        let _ = definitions;
+        Ok(())
+    }
+
     /// Lets exceptions and backtraces pass through an object's functions.
     ///
     /// # Safety
@@ -162,6 +196,15 @@ pub trait Library: Send + Sync + 'static {
 
     /// Finds each of `names`. `name@VERSION` asks for that version of a symbol.
     fn find(&self, names: &[Name]) -> Result<Vec<Option<Absolute>>, ExecutorError>;
+}
+
+/// A symbol that a shared library refers to, and that a program may therefore define for it.
+#[derive(Clone, Debug)]
+pub struct LibraryReference {
+    /// The symbol.
+    pub name: Name,
+    /// Whether no library defines it, so that the program must.
+    pub is_undefined: bool,
 }
 
 /// The unwind information of one object.

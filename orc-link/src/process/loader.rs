@@ -6,7 +6,7 @@
 #[cfg(target_os = "linux")]
 mod glibc;
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::marker::PhantomData;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -15,7 +15,7 @@ use std::ptr::NonNull;
 use orc_core::Address;
 
 #[cfg(target_os = "linux")]
-pub(super) use self::glibc::{LIBGCC, LoadedSegments};
+pub(super) use self::glibc::{LIBGCC, LoadedSegments, for_each_object};
 
 /// A loaded shared object, released when dropped.
 pub(super) struct SharedObject(NonNull<c_void>);
@@ -32,10 +32,20 @@ impl SharedObject {
     ///
     /// The object's constructors run now, and its destructors when it is dropped.
     pub(super) unsafe fn open(path: &Path) -> Result<Self, String> {
+        // SAFETY: as the caller promises.
+        unsafe { Self::open_with(path, libc::RTLD_LOCAL) }
+    }
+
+    /// The same, with other flags of `dlopen`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`open`](Self::open).
+    pub(super) unsafe fn open_with(path: &Path, flags: c_int) -> Result<Self, String> {
         let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
         // Binding lazily would turn a missing function into a crash at its first call.
         // SAFETY: as the caller promises.
-        let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
+        let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | flags) };
         NonNull::new(handle).map(Self).ok_or_else(take_error)
     }
 

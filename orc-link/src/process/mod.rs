@@ -19,6 +19,8 @@ mod memory;
 mod paging;
 #[cfg(target_os = "linux")]
 mod profiler;
+#[cfg(target_os = "linux")]
+mod program;
 mod space;
 pub(crate) mod stubs;
 #[cfg(target_os = "linux")]
@@ -78,6 +80,16 @@ impl InProcess {
         let chosen = *self.arguments.lock();
         chosen.unwrap_or_else(Arguments::of_process).with_environment()
     }
+
+    /// # Safety
+    ///
+    /// `function` must be a constructor or `main`, and safe to run.
+    unsafe fn enter(&self, function: Address) -> Result<usize, ExecutorError> {
+        let arguments = self.program_arguments();
+        errno::clear();
+        // SAFETY: as the caller promises.
+        unsafe { call(function, arguments) }
+    }
 }
 
 // SAFETY: an arena hands each range to one allocation at a time, in a region that has the
@@ -100,6 +112,24 @@ impl Executor for InProcess {
     unsafe fn open_library(&self, path: &Path) -> Result<Arc<dyn Library>, ExecutorError> {
         // SAFETY: the contract is the same.
         Ok(Arc::new(unsafe { SharedLibrary::open(path) }?))
+    }
+
+    #[cfg(target_os = "linux")]
+    unsafe fn dedicate(
+        &self,
+        libraries: &[std::path::PathBuf],
+    ) -> Result<Vec<orc_core::LibraryReference>, ExecutorError> {
+        // SAFETY: the contract is the same.
+        unsafe { program::dedicate(libraries) }
+    }
+
+    #[cfg(target_os = "linux")]
+    unsafe fn start_libraries(
+        &self,
+        definitions: &[(orc_core::Name, orc_core::Absolute)],
+    ) -> Result<(), ExecutorError> {
+        // SAFETY: the contract is the same.
+        unsafe { program::start(definitions, self.program_arguments()) }
     }
 
     unsafe fn register_unwind(
@@ -158,8 +188,8 @@ impl Executor for InProcess {
     }
 
     unsafe fn run_constructor(&self, function: Address) -> Result<(), ExecutorError> {
-        // SAFETY: the caller vouches for the function, and these are a constructor's arguments.
-        unsafe { call(function, self.program_arguments()) }.map(drop)
+        // SAFETY: the caller vouches for the function.
+        unsafe { self.enter(function) }.map(drop)
     }
 
     unsafe fn run_resolver(&self, resolver: Address) -> Result<Address, ExecutorError> {
@@ -169,8 +199,8 @@ impl Executor for InProcess {
     }
 
     unsafe fn run_main(&self, main: Address) -> Result<i32, ExecutorError> {
-        // SAFETY: the caller vouches for the function, and these are the arguments of `main`.
-        unsafe { call(main, self.program_arguments()) }.map(|status| status as c_int)
+        // SAFETY: the caller vouches for the function.
+        unsafe { self.enter(main) }.map(|status| status as c_int)
     }
 
     /// The strings are never freed, because a program may keep `argv` for as long as it runs.

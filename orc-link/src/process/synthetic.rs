@@ -1,5 +1,6 @@
 //! Shared objects of our own making, by which we ask the dynamic loader for what only it can give.
 
+use std::ffi::c_int;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
@@ -41,10 +42,20 @@ pub(super) fn header(segments: u16) -> Elf64_Ehdr {
 ///
 /// `contents` must be well formed, and safe to load.
 pub(super) unsafe fn load(contents: &[u8]) -> io::Result<SharedObject> {
+    // SAFETY: as the caller promises.
+    unsafe { load_with(contents, libc::RTLD_LOCAL) }
+}
+
+/// The same, with other flags of `dlopen`.
+///
+/// # Safety
+///
+/// As for [`load`].
+pub(super) unsafe fn load_with(contents: &[u8], flags: c_int) -> io::Result<SharedObject> {
     let file = file_of(contents)?;
     let path = unique_path(&file, THIS_THREAD)?;
     // SAFETY: as the caller promises.
-    let mut object = unsafe { SharedObject::open(&path) }.map_err(io::Error::other)?;
+    let mut object = unsafe { SharedObject::open_with(&path, flags) }.map_err(io::Error::other)?;
     // Debuggers and symbolizers open objects by name, and this name is about to stand for whatever
     // gets the descriptor's number next. If that were a pipe, they would hang.
     object.erase_name();

@@ -18,16 +18,17 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::time::Duration;
 
 use orc_core::{
-    Address, Allocation, Architecture, Executor, ExecutorError, ExitScope, Extent, FailureHandler,
-    FirstCall, Library, Memory, MemoryRequest, Name, ProfiledFunction, Registration, Stubs,
-    ThreadLocal, ThreadLocalBlock, UnwindTable,
+    Absolute, Address, Allocation, Architecture, Executor, ExecutorError, ExitScope, Extent,
+    FailureHandler, FirstCall, Library, LibraryReference, Memory, MemoryRequest, Name,
+    ProfiledFunction, Registration, Stubs, ThreadLocal, ThreadLocalBlock, UnwindTable,
 };
+use serde_bytes::ByteBuf;
 
 use self::child::Child;
 use self::connection::{Connection, Offer, Service};
@@ -163,6 +164,26 @@ impl Executor for Remote {
         let path = name.as_bytes().to_vec().into();
         let (held, ()) = self.hold(true, |to, new| to.run(Run::OpenLibrary { new, path }))?;
         Ok(Arc::new(RemoteLibrary { held, name }))
+    }
+
+    unsafe fn dedicate(
+        &self,
+        libraries: &[PathBuf],
+    ) -> Result<Vec<LibraryReference>, ExecutorError> {
+        let paths = libraries.iter().map(|it| it.as_os_str().as_bytes().to_vec().into()).collect();
+        let references: Vec<(ByteBuf, bool)> = self.connection.run(Run::Dedicate(paths))?;
+        let reference =
+            |(name, is_undefined)| LibraryReference { name: Name::new(&name), is_undefined };
+        Ok(references.into_iter().map(reference).collect())
+    }
+
+    unsafe fn start_libraries(
+        &self,
+        definitions: &[(Name, Absolute)],
+    ) -> Result<(), ExecutorError> {
+        let definitions =
+            definitions.iter().map(|(name, it)| (name.as_bytes().to_vec().into(), (*it).into()));
+        self.connection.run(Run::StartLibraries(definitions.collect()))
     }
 
     unsafe fn register_unwind(

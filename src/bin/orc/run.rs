@@ -59,10 +59,8 @@ impl Run {
         // The program's threads and exit handlers may run until the very end.
         let jit = ManuallyDrop::new(builder.build()?);
         // SAFETY: running this program is what the user has asked for.
-        let returned = unsafe {
-            jit.add_program(self.inputs.open(matches)?, &self.inputs.entry)?;
-            jit.run_main(&self.inputs.entry, arguments)
-        };
+        let returned =
+            unsafe { jit.run_program(self.inputs.open(matches)?, &self.inputs.entry, arguments) };
         match remote {
             Some(remote) => executor::finish(&remote, returned),
             None => Ok(returned?),

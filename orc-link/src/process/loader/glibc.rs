@@ -52,6 +52,27 @@ impl SharedObject {
     }
 }
 
+type Visitor<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info, &[libc::Elf64_Phdr]);
+
+/// Shows `visitor` every loaded object, with its program headers.
+pub(in crate::process) fn for_each_object(mut visitor: Visitor<'_>) {
+    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and the visitor below.
+        let (info, visitor) = unsafe { (&*info, &mut *to.cast::<Visitor<'_>>()) };
+        // SAFETY: an object has as many program headers as the loader says.
+        visitor(info, unsafe {
+            std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into())
+        });
+        0
+    }
+
+    // A child of `fork` would inherit the lock that this takes.
+    // SAFETY: `visit` gets the visitor that it expects.
+    fork::uninterrupted(|| unsafe {
+        libc::dl_iterate_phdr(Some(visit), (&raw mut visitor).cast())
+    });
+}
+
 /// A loadable segment of some object.
 pub(in crate::process) struct LoadedSegment {
     range: Range<Address>,
@@ -65,16 +86,8 @@ pub(in crate::process) struct LoadedSegments(Vec<LoadedSegment>);
 
 impl LoadedSegments {
     pub(in crate::process) fn now() -> Self {
-        unsafe extern "C" fn visit(
-            info: *mut libc::dl_phdr_info,
-            _: usize,
-            segments: *mut c_void,
-        ) -> c_int {
-            // SAFETY: the loader passes a valid description, and the vector below.
-            let (info, segments) = unsafe { (&*info, &mut *segments.cast::<Vec<LoadedSegment>>()) };
-            // SAFETY: an object has as many program headers as the loader says.
-            let headers =
-                unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        let mut segments = Vec::with_capacity(128);
+        for_each_object(&mut |info, headers| {
             segments.extend(headers.iter().filter(|it| it.p_type == libc::PT_LOAD).map(|header| {
                 let start = Address::new(info.dlpi_addr) + header.p_vaddr;
                 LoadedSegment {
@@ -83,14 +96,6 @@ impl LoadedSegments {
                     is_executable: header.p_flags & libc::PF_X != 0,
                 }
             }));
-            0
-        }
-
-        let mut segments = Vec::<LoadedSegment>::with_capacity(128);
-        // A child of `fork` would inherit the lock that this takes.
-        // SAFETY: `visit` gets the vector that it expects.
-        fork::uninterrupted(|| unsafe {
-            libc::dl_iterate_phdr(Some(visit), (&raw mut segments).cast())
         });
         Self(segments)
     }

@@ -11,7 +11,7 @@ use orc_core::{Absolute, Address, ExecutorError, Flags, Library, Name, Value};
 use smallvec::SmallVec;
 
 use super::loader::{LoadedSegments, Scope, SharedObject};
-use super::tls;
+use super::{program, tls};
 
 /// A name as the loader takes it.
 #[derive(Clone, Copy)]
@@ -38,6 +38,14 @@ impl<'a> Query<'a> {
 
     fn find_in(self, scope: Scope<'_>) -> Option<Address> {
         scope.find(self.name, self.version)
+    }
+
+    /// In a process that is a program's, this leaves out the libraries that only the JIT uses.
+    fn find_globally(self) -> Option<Address> {
+        match program::scope() {
+            Some(objects) => objects.iter().find_map(|object| self.find_in(object.scope())),
+            None => self.find_in(Scope::GLOBAL),
+        }
     }
 }
 
@@ -81,7 +89,7 @@ impl Library for ProcessSymbols {
     }
 
     fn find(&self, names: &[Name]) -> Result<Vec<Option<Absolute>>, ExecutorError> {
-        let find = |query: Query<'_>| match query.find_in(Scope::GLOBAL) {
+        let find = |query: Query<'_>| match query.find_globally() {
             None => support::find(query),
             found => Ok(found),
         };
@@ -101,7 +109,7 @@ impl SharedLibrary {
     /// The library's constructors run now, and its destructors when it is dropped.
     pub(super) unsafe fn open(path: &Path) -> Result<Self, ExecutorError> {
         let error = |reason| ExecutorError::Library { path: path.to_owned(), reason };
-        check_file(path).map_err(|reason| error(reason.to_owned()))?;
+        check_library(path)?;
         // SAFETY: as the caller promises.
         let object = unsafe { SharedObject::open(path) }.map_err(error)?;
         Ok(Self { name: Name::new(path.as_os_str().as_bytes()), object })
@@ -109,6 +117,11 @@ impl SharedLibrary {
 }
 
 /// Refuses what the loader would mistake for the program, wait for, or crash on.
+pub(super) fn check_library(path: &Path) -> Result<(), ExecutorError> {
+    check_file(path)
+        .map_err(|reason| ExecutorError::Library { path: path.to_owned(), reason: reason.into() })
+}
+
 fn check_file(path: &Path) -> Result<(), &'static str> {
     use object::read::elf::{FileHeader, ProgramHeader};
 
@@ -150,7 +163,7 @@ impl Library for SharedLibrary {
             let is_own_function = !is_libc
                 && (segments.holding(address))
                     .is_some_and(|segment| segment.is_executable && Some(segment.object) == this);
-            let shared = if is_own_function { None } else { query.find_in(Scope::GLOBAL) };
+            let shared = if is_own_function { None } else { query.find_globally() };
             Ok(shared.or(Some(address)))
         };
         find_each(names, find).map(classify)

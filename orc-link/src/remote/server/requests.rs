@@ -185,6 +185,19 @@ impl Holdings {
                     self.hold(new, Holding::Library(library));
                     answer(())
                 }
+                Run::Dedicate(paths) => {
+                    let paths: Vec<_> =
+                        paths.iter().map(|it| OsStr::from_bytes(it).into()).collect();
+                    let references = process.dedicate(&paths)?;
+                    let references = (references.iter())
+                        .map(|it| (serde_bytes::Bytes::new(it.name.as_bytes()), it.is_undefined));
+                    answer(references.collect::<Vec<_>>())
+                }
+                Run::StartLibraries(definitions) => {
+                    let definitions = definitions.into_iter();
+                    let definitions = definitions.map(|(name, it)| (Name::new(&name), it.into()));
+                    answer(process.start_libraries(&definitions.collect::<Vec<_>>())?)
+                }
                 Run::Constructor(at) => answer(process.run_constructor(Address::new(at))?),
                 Run::Resolver(at) => answer(process.run_resolver(Address::new(at))?.get()),
                 Run::Main(at) => answer(process.run_main(Address::new(at))?),
