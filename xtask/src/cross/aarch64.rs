@@ -23,6 +23,7 @@ const SKIPS: &[(&str, &[&str])] = &[
         ],
     ),
     ("it would measure the emulator's memory", &["pages_between_live_objects"]),
+    ("the emulator itself needs a descriptor to end a thread", &["no_descriptor_is_needed"]),
     ("gdb cannot trace an emulated process", &["a_debugger"]),
     (
         "their size costs the emulator minutes",
