@@ -7,6 +7,8 @@ use orc_layers::{CompileLayer, Level, LlvmCompiler, Optimizer, Passes, Target, T
 use orc_link::{Hook, InProcess, ObjectLinker};
 
 use crate::Jit;
+#[cfg(feature = "llvm")]
+use crate::modes::{Ground, Modes};
 use crate::stack::Stack;
 use crate::tools::Tools;
 
@@ -19,6 +21,7 @@ static CORES: LazyLock<NonZeroUsize> =
 #[must_use]
 pub struct Builder {
     dispatcher: Option<Arc<dyn Dispatcher>>,
+    jobs: Option<NonZeroUsize>,
     executor: Option<Arc<dyn Executor>>,
     linker: Option<Arc<dyn Linker>>,
     hooks: Vec<Arc<dyn Hook>>,
@@ -28,6 +31,8 @@ pub struct Builder {
     level: Level,
     #[cfg(feature = "llvm")]
     passes: Option<Passes>,
+    #[cfg(feature = "llvm")]
+    pub(crate) modes: Modes,
 }
 
 impl Builder {
@@ -43,7 +48,13 @@ impl Builder {
         Self { passes: Some(passes), ..self }
     }
 
-    /// Where work runs. By default, on a pool with a thread for each core, started when needed.
+    /// How many threads compile at once. By default, one for each core, or just one if the
+    /// [`dispatcher`](Self::dispatcher) is replaced.
+    pub fn jobs(self, jobs: NonZeroUsize) -> Self {
+        Self { jobs: Some(jobs), ..self }
+    }
+
+    /// Where work runs. By default, on a pool of [`jobs`](Self::jobs) threads, started when needed.
     pub fn dispatcher(self, dispatcher: Arc<dyn Dispatcher>) -> Self {
         Self { dispatcher: Some(dispatcher), ..self }
     }
@@ -74,27 +85,41 @@ impl Builder {
     /// Makes the JIT. For this process, that starts no thread, maps no memory and leaves LLVM alone.
     pub fn build(self) -> Result<Jit> {
         let executor = self.executor.unwrap_or_else(|| Arc::new(InProcess::new()));
+        let jobs = self.dispatcher.as_ref().map_or(*CORES, |_| NonZeroUsize::MIN);
+        let jobs = self.jobs.unwrap_or(jobs);
+        #[cfg(feature = "llvm")]
+        let ground = Ground {
+            executor: &executor,
+            on_failure: &self.on_failure,
+            jobs,
+            level: self.level,
+            passes: self.passes.unwrap_or(self.level.into()),
+            is_observed: self.linker.is_some()
+                || !self.hooks.is_empty()
+                || self.tools.hooks().next().is_some(),
+        };
         let linker = self.linker.unwrap_or_else(|| {
             let linker = ObjectLinker::with_executor(Arc::clone(&executor));
             let hooks = self.hooks.into_iter().chain(self.tools.hooks());
             Arc::new(hooks.fold(linker, ObjectLinker::with_hook))
         });
+        #[cfg(feature = "llvm")]
+        let target = executor.remote_triple().filter(|_| !self.tools.mirrors_host).map_or(Ok(Target::host()), Target::new)?;
+        #[cfg(feature = "llvm")]
+        let (modules, lazy) = self.modes.layers(ground, |level, passes| {
+            let compiler = LlvmCompiler::new(target.clone(), level);
+            let compile = Arc::new(CompileLayer::new(Arc::clone(&linker), compiler));
+            Arc::new(TransformLayer::new(compile, Optimizer::new(target.clone(), passes)))
+        });
         let stack = Stack {
             #[cfg(feature = "llvm")]
-            modules: {
-                let target = executor
-                    .remote_triple()
-                    .filter(|_| !self.tools.mirrors_host)
-                    .map_or(Ok(Target::host()), Target::new)?;
-                let compiler = LlvmCompiler::new(target.clone(), self.level);
-                let compile = Arc::new(CompileLayer::new(Arc::clone(&linker), compiler));
-                let passes = self.passes.unwrap_or(self.level.into());
-                Arc::new(TransformLayer::new(compile, Optimizer::new(target, passes)))
-            },
+            modules,
+            #[cfg(feature = "llvm")]
+            lazy,
             linker,
             on_failure: self.on_failure,
         };
-        let dispatcher = self.dispatcher.unwrap_or_else(|| Arc::new(ThreadPool::new(*CORES)));
+        let dispatcher = self.dispatcher.unwrap_or_else(|| Arc::new(ThreadPool::new(jobs)));
         Jit::from_parts(Session::with_dispatcher(dispatcher), executor, stack, self.tools)
     }
 }

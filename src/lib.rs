@@ -8,6 +8,8 @@ mod builder;
 mod function;
 mod input;
 mod jit;
+#[cfg(feature = "llvm")]
+mod modes;
 mod program;
 mod stack;
 mod stubs;
@@ -17,6 +19,10 @@ pub use builder::Builder;
 pub use function::{Abi, Function, FunctionError, FunctionPointer};
 pub use input::{Input, InputError};
 pub use jit::Jit;
+#[cfg(feature = "llvm")]
+pub use modes::Mode;
+#[cfg(feature = "llvm")]
+pub use orc_cod;
 pub use orc_core::{
     self, Address, Dylib, Error, FailureHandler, Name, Object, Redirectable, Result, Symbol,
     Tracker,

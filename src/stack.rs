@@ -11,6 +11,8 @@ use orc_link::MemberLoader;
 pub(crate) struct Stack {
     #[cfg(feature = "llvm")]
     pub(crate) modules: Arc<dyn orc_core::Layer<Module>>,
+    #[cfg(feature = "llvm")]
+    pub(crate) lazy: Option<Arc<orc_cod::LazyLayer>>,
     pub(crate) linker: Arc<dyn Linker>,
     pub(crate) on_failure: FailureHandler,
 }

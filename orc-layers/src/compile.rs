@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use orc_core::{Layer, Linker, Object, Responsibility, Result};
 
-use crate::llvm::{Constructs, OwnedModule};
+use crate::llvm::{Constructs, Ir, Kind, OwnedModule};
 use crate::{Error, Level, Module, Target, census, pool, prepare};
 
 /// A back end.
@@ -49,6 +49,7 @@ impl LlvmCompiler {
         pool::with_machine(&target, self.level, |machine| {
             module.consume(|ir| {
                 prepare::retarget(ir, &target, machine)?;
+                tracing::info!(name: "object", functions = count_functions(ir), level = ?self.level);
                 prepare::add_unwind_tables(ir);
                 prepare::make_position_independent(ir);
                 let constructs = if self.fresh_pipelines {
@@ -60,6 +61,10 @@ impl LlvmCompiler {
             })
         })
     }
+}
+
+fn count_functions(ir: Ir<'_>) -> usize {
+    ir.globals().filter(|global| global.kind() == Kind::Function && global.is_emitted()).count()
 }
 
 impl Compiler for LlvmCompiler {

@@ -24,14 +24,16 @@
 //!
 //! # Timing
 //!
-//! Work is recorded in `tracing` spans named `parse`, `verify`, `optimize` and `codegen`, at the
-//! info level. They do not nest, and each has a `module` field.
+//! Work is recorded in `tracing` spans named `parse`, `extract`, `verify`, `optimize` and
+//! `codegen`, at the info level. They do not nest, and each has a `module` field. An event named
+//! `object` tells the number of `functions` in each object, and their `level`.
 
 mod assembly;
 mod bitcode;
 mod census;
 mod compile;
 mod error;
+pub mod extract;
 mod llvm;
 mod module;
 mod pool;
@@ -44,7 +46,7 @@ mod transform;
 pub use bitcode::is_bitcode;
 pub use compile::{CompileLayer, Compiler, LlvmCompiler};
 pub use error::Error;
-pub use llvm::{Context, abandon_after_crash};
+pub use llvm::{Context, abandon_after_crash, dispensable};
 pub use llvm_sys;
 pub use module::Module;
 pub use target::{Level, Target};

@@ -91,6 +91,10 @@ impl Module {
         Self { name, body, verified: false, trusted: false }
     }
 
+    pub(crate) fn from_owned(name: Name, module: OwnedModule) -> Self {
+        Self::new(name, Body::Live(module))
+    }
+
     fn from_text(name: Name, text: &[u8]) -> Result<Self> {
         let _span = tracing::info_span!("parse", module = %name).entered();
         match text::parse(text) {
@@ -125,6 +129,20 @@ impl Module {
         match &self.body {
             Body::Live(module) => Some(module.context()),
             Body::Bitcode(_) => None,
+        }
+    }
+
+    /// Roughly how many instructions it has. For bitcode, that is a generous guess from its length.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ContextAbandoned`].
+    pub fn estimate_size(&self) -> Result<usize> {
+        const BYTES_PER_INSTRUCTION: usize = 8;
+        match &self.body {
+            Body::Live(module) => (module.enter(|ir| Ok(ir.count_instructions())))
+                .map_err(|error| error.blame(&self.name)),
+            Body::Bitcode(bitcode) => Ok(bitcode.bytes().len() / BYTES_PER_INSTRUCTION),
         }
     }
 

@@ -178,7 +178,7 @@ pub(crate) struct Naming {
 }
 
 impl Naming {
-    fn of(ir: Ir<'_>) -> Self {
+    pub(crate) fn of(ir: Ir<'_>) -> Self {
         let is_mach_o = match ir.triple().as_str() {
             "" => cfg!(target_vendor = "apple"),
             triple => Platform::of(triple).is_mach_o(),
@@ -186,7 +186,7 @@ impl Naming {
         Self { is_mach_o }
     }
 
-    fn of_global(self, name: &[u8]) -> Name {
+    pub(crate) fn of_global(self, name: &[u8]) -> Name {
         match name {
             [VERBATIM, symbol @ ..] => self.of_symbol(symbol),
             _ => Name::new(name),

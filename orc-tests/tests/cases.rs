@@ -46,6 +46,10 @@ const AARCH64_FLAGS: &[(&str, &str)] = &[
     ("large", "-mcmodel=large -fno-pic"),
 ];
 
+/// For the modes that compile on demand: flags as above, and options for `orc`.
+const ON_DEMAND: [(&str, &str, &[&str]); 3] =
+    [("plain", "", &["--jobs=2"]), ("O0", "-O0", &["--jobs=1"]), ("O2-g", "-O2 -g", &["-g"])];
+
 /// Cases that GCC 12 cannot compile: two are LLVM IR, and one uses `__bf16`.
 const NOT_FOR_GCC: [&str; 3] = ["aliases", "prefix-data", "compiler-builtins"];
 
@@ -77,6 +81,17 @@ fn main() -> ExitCode {
                 check(&case, compiler, form, "", &["--executor", executor_command()]);
                 Ok(())
             }));
+        }
+        for mode in ["lazy", "tiered"] {
+            for (label, flags, options) in ON_DEMAND {
+                let name = format!("{}::{mode}::{label}", case.file_name().unwrap().display());
+                let case = case.clone();
+                trials.push(Trial::test(name, move || {
+                    let options = [&["--mode", mode], options].concat();
+                    check(&case, Compiler::Clang, Form::Bitcode, flags, &options);
+                    Ok(())
+                }));
+            }
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()

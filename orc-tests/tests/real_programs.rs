@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 
 use orc_tests::real::{self, bzip2_file};
-use orc_tests::{Form, Program, Run, executor_command};
+use orc_tests::{Form, Program, Run, executor_command, own_file};
 
 /// Indexes, joins, triggers, window functions, JSON, dates, rollback and the integrity check.
 const SQL_TOUR: &str = "
@@ -77,4 +77,32 @@ fn bzip2_from_objects() {
 #[test]
 fn bzip2_from_bitcode() {
     check_bzip2(Form::Bitcode);
+}
+
+/// Runs `program` in both modes that compile on demand, without and with debug information.
+#[track_caller]
+fn check_on_demand(program: Program, options: &[&str], arguments: &[impl AsRef<OsStr>]) {
+    let native = program.native().args(arguments).outcome();
+    for (program, debugger) in [(program.clone(), None), (program.flags(["-g"]), Some("-g"))] {
+        for mode in ["--mode=lazy", "--mode=tiered"] {
+            let options: Vec<_> = options.iter().copied().chain([mode]).chain(debugger).collect();
+            program.jit(Form::Bitcode, &options).args(arguments).outcome().agrees_with(&native);
+        }
+    }
+}
+
+#[test]
+fn sqlite_on_demand() {
+    check_on_demand(real::sqlite(), &["-O1", "--passes=none"], &[real::SQLITE_QUERY, SQL_TOUR]);
+}
+
+#[test]
+fn lua_on_demand() {
+    check_on_demand(real::lua(), &[], &[real::lua_script()]);
+}
+
+#[test]
+fn cpp_on_demand() {
+    let program = Program::new([own_file("tests/programs/settings.cpp")]);
+    check_on_demand(program.flags(["-O1"]), &[], &[""; 0]);
 }

@@ -34,3 +34,21 @@ fn from_objects_and_the_toolchains_rlibs() {
     fixture.sh("./tally a b a").prints(EXPECTED);
     fixture.orc("run *.rcgu.o @rlibs -- a b a").prints(EXPECTED);
 }
+
+#[test]
+fn from_bitcode_on_demand() {
+    let fixture = build(
+        r#"rustc --edition 2024 -g -C save-temps --print link-args tally.rs > link-args
+           grep -o '/[^"]*\.rlib' link-args > rlibs
+           rustc --edition 2024 -g --emit llvm-bc -o with.bc tally.rs
+           rustc --edition 2024 -O --emit llvm-bc -o without.bc tally.rs
+           llvm-nm-22 -A --defined-only *.rcgu.o | grep __rust_alloc_zeroed | cut -d: -f1 > shim"#,
+    );
+    for mode in ["lazy", "tiered"] {
+        for input in ["-g with.bc", "without.bc"] {
+            fixture
+                .orc(&format!("run --mode {mode} {input} @shim @rlibs -- a b a"))
+                .prints(EXPECTED);
+        }
+    }
+}

@@ -4,6 +4,7 @@
 //! runs as a coroutine on a large stack, and the handler suspends that coroutine for good.
 
 use std::cell::Cell;
+use std::ffi::c_void;
 use std::ptr;
 
 use corosensei::stack::DefaultStack;
@@ -32,6 +33,26 @@ impl Drop for OuterExit {
     }
 }
 
+/// A first call can come between a program's `std::call_once` and the function that it runs, which
+/// must then find the state that LLVM's own use of `call_once` clears.
+struct OnceState([*mut c_void; 2]);
+
+impl OnceState {
+    fn put_aside() -> Self {
+        let mut state = Self([ptr::null_mut(); 2]);
+        // SAFETY: null is how the variables start, and they get their values back in `drop`.
+        unsafe { shim::orc_swap_once_state(&mut state.0) };
+        state
+    }
+}
+
+impl Drop for OnceState {
+    fn drop(&mut self) {
+        // SAFETY: these are the values that this thread had.
+        unsafe { shim::orc_swap_once_state(&mut self.0) };
+    }
+}
+
 /// Runs `work`, which may call LLVM.
 ///
 /// After [`Error::Fatal`], nothing that `work` owned is dropped, and the caller must never again
@@ -46,6 +67,7 @@ pub(crate) fn enter<R>(work: impl FnOnce() -> R) -> Result<R, Error> {
             cause: cause.kind(),
         })?;
         let _handlers = fatal::Handlers::install();
+        let _once = OnceState::put_aside();
         let _outer = OuterExit(EXIT.get());
         let crash_notes = shim::orc_save_crash_notes();
 

@@ -36,6 +36,10 @@ impl<'a> Global<'a> {
         Self { raw, kind, module: PhantomData }
     }
 
+    pub(super) fn raw(self) -> LLVMValueRef {
+        self.raw
+    }
+
     pub(crate) fn kind(self) -> Kind {
         self.kind
     }

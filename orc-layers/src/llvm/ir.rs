@@ -182,6 +182,11 @@ impl<'a> Ir<'a> {
         Ok(())
     }
 
+    pub(crate) fn count_instructions(self) -> usize {
+        // SAFETY: the module is ours to use.
+        unsafe { shim::orc_count_instructions(self.0) as usize }
+    }
+
     pub(crate) fn to_text(self) -> String {
         // SAFETY: the module is ours to use, and so is the text.
         unsafe { shim::take_message(LLVMPrintModuleToString(self.0)) }.unwrap_or_default()

@@ -2,8 +2,11 @@
 
 mod body;
 mod child;
+mod contents;
 mod context;
+mod copy;
 mod enter;
+mod exit;
 mod fatal;
 mod function;
 mod global;
@@ -11,6 +14,7 @@ mod ir;
 mod machine;
 mod owned;
 mod shim;
+mod source;
 mod variables;
 
 pub(crate) use body::Constructs;
@@ -18,8 +22,10 @@ pub(crate) use child::in_child;
 pub use context::Context;
 pub use enter::abandon_after_crash;
 pub(crate) use enter::enter;
+pub use exit::dispensable;
 pub(crate) use function::{Attribute, Function};
 pub(crate) use global::{Global, Kind};
 pub(crate) use ir::Ir;
 pub(crate) use machine::{Machine, Platform, Spec};
 pub(crate) use owned::{LazyModule, OwnedModule};
+pub(crate) use source::Source;

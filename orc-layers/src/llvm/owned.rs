@@ -31,7 +31,10 @@ impl OwnedModule {
 
     /// An empty module in a context of its own.
     pub(crate) fn empty() -> Result<Self, Error> {
-        let context = Context::new();
+        Self::empty_in(Context::new())
+    }
+
+    pub(super) fn empty_in(context: Context) -> Result<Self, Error> {
         // SAFETY: the context is locked.
         let raw = context
             .enter(|raw| Ok(unsafe { LLVMModuleCreateWithNameInContext(c"".as_ptr(), raw) }))?;
@@ -41,7 +44,13 @@ impl OwnedModule {
     /// Parses `text`, without verifying it, into a context of its own.
     pub(crate) fn parse(text: &[u8]) -> Result<Self, Error> {
         let module = Self::empty()?;
-        module.enter(|ir| {
+        module.fill(text)?;
+        Ok(module)
+    }
+
+    /// Parses `text` into this module, which is empty.
+    pub(super) fn fill(&self, text: &[u8]) -> Result<(), Error> {
+        self.enter(|ir| {
             let host = Target::host();
             let (mut line, mut column) = (0, 0);
             // SAFETY: the module is locked and empty, and the message is ours.
@@ -63,8 +72,11 @@ impl OwnedModule {
                 ir.strip_debug_info();
             }
             Ok(())
-        })?;
-        Ok(module)
+        })
+    }
+
+    pub(super) fn raw(&self) -> LLVMModuleRef {
+        self.raw
     }
 
     pub(crate) fn context(&self) -> &Context {
@@ -141,6 +153,10 @@ impl<'a> LazyModule<'a> {
         self.module.enter(work)
     }
 
+    pub(super) fn context(&self) -> &Context {
+        &self.module.context
+    }
+
     /// Reads the rest, and tells whether that involved verifying it.
     pub(crate) fn load(mut self) -> Result<(OwnedModule, bool), Error> {
         let verified = self.module.enter(|ir| {
@@ -165,14 +181,14 @@ impl<'a> LazyModule<'a> {
 /// # Safety
 ///
 /// `failure` is what one of the shim's bitcode functions returned.
-unsafe fn check(failure: *mut c_char) -> Result<(), Error> {
+pub(super) unsafe fn check(failure: *mut c_char) -> Result<(), Error> {
     // SAFETY: those functions give away their message.
     let message = unsafe { shim::take_message(failure) };
     message.map_or(Ok(()), |message| Err(Error::Bitcode { message: excerpt(&message) }))
 }
 
 /// The reader reports some kinds of damage as fatal errors.
-fn blame_bitcode(error: Error) -> Error {
+pub(super) fn blame_bitcode(error: Error) -> Error {
     match error {
         Error::Fatal { reason: message } | Error::Diagnostic { message } => {
             Error::Bitcode { message }

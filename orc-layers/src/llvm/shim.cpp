@@ -4,14 +4,18 @@
 #include "llvm/Analysis/TargetLibraryInfo.h"
 #include "llvm/AsmParser/LLParser.h"
 #include "llvm/Bitcode/BitcodeReader.h"
+#include "llvm/IR/DebugInfoMetadata.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
+#include "llvm/IR/OptBisect.h"
 #include "llvm/IR/Verifier.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/PassInfo.h"
 #include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/Utils/Cloning.h"
+#include <mutex>
 
 using namespace llvm;
 
@@ -49,6 +53,30 @@ struct Sieve : legacy::PassManagerBase {
   }
 };
 
+using Counterpart = LLVMValueRef (*)(const void *data, LLVMValueRef global);
+
+struct Mapping final : ValueMaterializer {
+  Counterpart counterpart;
+  const void *data;
+  ValueToValueMapTy known;
+  ValueMapper mapper{known, RF_IgnoreMissingLocals | RF_DoNotRemapAtoms, nullptr, this};
+
+  Mapping(Counterpart counterpart, const void *data) : counterpart(counterpart), data(data) {}
+
+  Value *materialize(Value *value) override {
+    return isa<GlobalValue>(value) ? unwrap(counterpart(data, wrap(value))) : nullptr;
+  }
+};
+
+struct Checkpoint final : OptPassGate {
+  bool (*visit)();
+
+  explicit Checkpoint(bool (*visit)()) : visit(visit) {}
+
+  bool isEnabled() const override { return visit(); }
+  bool shouldRunPass(StringRef, StringRef) const override { return visit(), true; }
+};
+
 TargetMachine &machineOf(LLVMTargetMachineRef machine) {
   return *reinterpret_cast<TargetMachine *>(machine);
 }
@@ -78,6 +106,14 @@ void orc_set_fatal_handler(fatal_error_handler_t handler, void *data) {
 void orc_set_allocation_handler(fatal_error_handler_t handler, void *data) {
   remove_bad_alloc_error_handler();
   install_bad_alloc_error_handler(handler, data);
+}
+
+void orc_swap_once_state([[maybe_unused]] void **state) {
+#if defined(__GLIBCXX__) && defined(_GLIBCXX_HAVE_TLS)
+  std::swap(state[0], std::__once_callable);
+  state[1] = reinterpret_cast<void *>(
+      std::exchange(std::__once_call, reinterpret_cast<void (*)()>(state[1])));
+#endif
 }
 
 const void *orc_save_crash_notes() { return SavePrettyStackState(); }
@@ -197,5 +233,139 @@ Slice orc_run_pipeline(Pipeline *pipeline, LLVMModuleRef module) {
 }
 
 void orc_dispose_pipeline(Pipeline *pipeline) { delete pipeline; }
+
+void orc_set_checkpoint(LLVMContextRef context, bool (*visit)()) {
+  static Checkpoint *checkpoint = new Checkpoint(visit);
+  unwrap(context)->setOptPassGate(*checkpoint);
+}
+
+char *orc_load_metadata(LLVMModuleRef module) {
+  return exceptionsAreFatal([&] { return messageOf(unwrap(module)->materializeMetadata()); });
+}
+
+char *orc_load_body(LLVMValueRef global) {
+  return exceptionsAreFatal([&] { return messageOf(unwrap<GlobalValue>(global)->materialize()); });
+}
+
+unsigned orc_count_instructions(LLVMModuleRef module) {
+  return unwrap(module)->getInstructionCount();
+}
+
+Mapping *orc_create_mapping(Counterpart counterpart, const void *data) {
+  return new Mapping(counterpart, data);
+}
+
+void orc_dispose_mapping(Mapping *mapping) { delete mapping; }
+
+LLVMMetadataRef orc_map_metadata(Mapping *mapping, LLVMMetadataRef metadata) {
+  return wrap(mapping->mapper.mapMetadata(*unwrap(metadata)));
+}
+
+bool orc_has_mapped(Mapping *mapping, LLVMMetadataRef metadata) {
+  return mapping->known.getMappedMD(unwrap(metadata)).has_value();
+}
+
+void orc_omit_unit_lists(Mapping *mapping, LLVMMetadataRef metadata) {
+  if (auto *unit = dyn_cast<DICompileUnit>(unwrap(metadata)))
+    for (Metadata *list : {unit->getRawEnumTypes(), unit->getRawRetainedTypes(),
+                           unit->getRawGlobalVariables(), unit->getRawImportedEntities(),
+                           unit->getRawMacros()})
+      if (list)
+        mapping->known.MD()[list].reset(MDTuple::get(unit->getContext(), {}));
+}
+
+void orc_copy_header(LLVMModuleRef from, LLVMModuleRef into) {
+  unwrap(into)->setSourceFileName(unwrap(from)->getSourceFileName());
+  unwrap(into)->setTargetTriple(unwrap(from)->getTargetTriple());
+  unwrap(into)->setDataLayout(unwrap(from)->getDataLayout());
+}
+
+LLVMValueRef orc_declare_like(LLVMValueRef reference, LLVMModuleRef into, Slice name) {
+  GlobalValue &like = *unwrap<GlobalValue>(reference);
+  auto linkage = like.hasExternalWeakLinkage() ? like.getLinkage() : GlobalValue::ExternalLinkage;
+  if (auto *type = dyn_cast<FunctionType>(like.getValueType())) {
+    auto *made = Function::Create(type, linkage, like.getAddressSpace(), StringRef(name), unwrap(into));
+    auto *base = dyn_cast_or_null<Function>(like.getAliaseeObject());
+    if (base && base->getFunctionType() == type) {
+      made->setCallingConv(base->getCallingConv());
+      made->setAttributes(base->getAttributes());
+    }
+    made->setUnnamedAddr(like.getUnnamedAddr());
+    return wrap(made);
+  }
+  auto *made = new GlobalVariable(*unwrap(into), like.getValueType(), false, linkage, nullptr, StringRef(name),
+                                  nullptr, like.getThreadLocalMode(), like.getAddressSpace());
+  made->setAlignment(Align(1));
+  if (auto *variable = dyn_cast<GlobalVariable>(&like)) {
+    made->setConstant(variable->isConstant());
+    made->setAlignment(variable->getAlign());
+  }
+  made->setUnnamedAddr(like.getUnnamedAddr());
+  return wrap(made);
+}
+
+LLVMValueRef orc_create_like(LLVMValueRef reference, LLVMModuleRef into, Slice name) {
+  GlobalValue &like = *unwrap<GlobalValue>(reference);
+  Type *type = like.getValueType();
+  auto linkage = like.getLinkage();
+  auto finish = [&](auto *made, auto *original) {
+    made->setLinkage(linkage);
+    made->copyAttributesFrom(original);
+    return wrap(made);
+  };
+  if (auto *alias = dyn_cast<GlobalAlias>(&like))
+    return finish(GlobalAlias::create(type, like.getAddressSpace(), linkage, StringRef(name), unwrap(into)), alias);
+  if (auto *indirect = dyn_cast<GlobalIFunc>(&like))
+    return finish(GlobalIFunc::create(type, like.getAddressSpace(), linkage, StringRef(name), nullptr, unwrap(into)), indirect);
+  LLVMValueRef made = orc_declare_like(reference, into, name);
+  if (auto *function = dyn_cast<Function>(&like))
+    return finish(unwrap<Function>(made), function);
+  return finish(unwrap<GlobalVariable>(made), cast<GlobalVariable>(&like));
+}
+
+void orc_copy_thread_local_mode(LLVMValueRef from, LLVMValueRef to) {
+  unwrap<GlobalValue>(to)->setThreadLocalMode(unwrap<GlobalValue>(from)->getThreadLocalMode());
+}
+
+void orc_copy_group(LLVMValueRef from, LLVMValueRef to) {
+  auto *object = dyn_cast<GlobalObject>(unwrap(to));
+  if (const Comdat *group = object ? unwrap<GlobalObject>(from)->getComdat() : nullptr) {
+    object->setComdat(object->getParent()->getOrInsertComdat(group->getName()));
+    object->getComdat()->setSelectionKind(group->getSelectionKind());
+  }
+}
+
+void orc_copy_blocks(Mapping *mapping, LLVMValueRef from, LLVMValueRef to) {
+  Function &original = *unwrap<Function>(from), &copy = *unwrap<Function>(to);
+  for (auto [argument, counterpart] : zip(original.args(), copy.args()))
+    mapping->known[&argument] = &counterpart;
+  for (BasicBlock &block : original) {
+    BasicBlock *made = CloneBasicBlock(&block, mapping->known, "", &copy, nullptr, false);
+    mapping->known[&block] = made;
+  }
+}
+
+void orc_complete_copy(Mapping *mapping, LLVMValueRef from, LLVMValueRef to) {
+  ValueMapper &mapper = mapping->mapper;
+  auto *object = dyn_cast<GlobalObject>(unwrap(to));
+  if (object)
+    object->copyMetadata(unwrap<GlobalObject>(from), 0);
+  if (auto *function = dyn_cast<Function>(unwrap(to)))
+    return mapper.remapFunction(*function);
+  Constant *value = mapper.mapConstant(*cast<Constant>(unwrap<User>(from)->getOperand(0)));
+  if (auto *variable = dyn_cast<GlobalVariable>(unwrap(to)))
+    variable->setInitializer(value);
+  else
+    unwrap<User>(to)->setOperand(0, value);
+  if (object)
+    mapper.remapGlobalObjectMetadata(*object);
+}
+
+void orc_replace_uses(LLVMValueRef from, LLVMValueRef to, bool callsToo) {
+  unwrap(from)->replaceUsesWithIf(unwrap(to), [&](Use &use) {
+    auto *call = dyn_cast<CallBase>(use.getUser());
+    return callsToo || !call || !call->isCallee(&use);
+  });
+}
 
 } // extern "C"

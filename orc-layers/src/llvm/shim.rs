@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
 
 use llvm_sys::core::LLVMDisposeMessage;
-use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef, LLVMValueRef};
+use llvm_sys::prelude::{LLVMContextRef, LLVMMetadataRef, LLVMModuleRef, LLVMValueRef};
 use llvm_sys::target_machine::LLVMTargetMachineRef;
 
 /// Borrowed bytes.
@@ -34,6 +34,9 @@ impl<'a> Slice<'a> {
 /// A code generator's passes, with the buffer that they write to.
 pub(super) enum Pipeline {}
 
+/// What the values and metadata of one module have become in another.
+pub(super) enum Mapping {}
+
 pub(super) type FatalHandler = unsafe extern "C" fn(*mut c_void, *const c_char, bool);
 
 unsafe extern "C" {
@@ -41,6 +44,8 @@ unsafe extern "C" {
     pub(super) fn orc_set_fatal_handler(handler: Option<FatalHandler>, data: *mut c_void);
     /// Replaces the handler of failed allocations.
     pub(super) fn orc_set_allocation_handler(handler: Option<FatalHandler>, data: *mut c_void);
+    /// Exchanges the thread-local variables through which libstdc++'s `call_once` passes its work.
+    pub(super) fn orc_swap_once_state(state: &mut [*mut c_void; 2]);
     /// The head of this thread's list of notes for crash reports, which lives on its stack.
     pub(super) safe fn orc_save_crash_notes() -> *const c_void;
     pub(super) fn orc_restore_crash_notes(notes: *const c_void);
@@ -96,6 +101,48 @@ unsafe extern "C" {
     pub(super) fn orc_run_pipeline<'a>(pipeline: *mut Pipeline, module: LLVMModuleRef)
     -> Slice<'a>;
     pub(super) fn orc_dispose_pipeline(pipeline: *mut Pipeline);
+
+    /// Has `visit` called between passes. If it returns false, it may not be called again until
+    /// the next pipeline. All contexts get the function that the first was given.
+    pub(super) fn orc_set_checkpoint(context: LLVMContextRef, visit: extern "C" fn() -> bool);
+    pub(super) fn orc_load_metadata(module: LLVMModuleRef) -> *mut c_char;
+    /// Does nothing unless `global` is a function whose body has yet to be read.
+    pub(super) fn orc_load_body(global: LLVMValueRef) -> *mut c_char;
+    pub(super) fn orc_count_instructions(module: LLVMModuleRef) -> u32;
+
+    /// `counterpart` is asked once for each global that is met.
+    pub(super) fn orc_create_mapping(
+        counterpart: unsafe extern "C" fn(*const c_void, LLVMValueRef) -> LLVMValueRef,
+        data: *const c_void,
+    ) -> *mut Mapping;
+    pub(super) fn orc_dispose_mapping(mapping: *mut Mapping);
+    pub(super) fn orc_map_metadata(mapping: *mut Mapping, node: LLVMMetadataRef)
+    -> LLVMMetadataRef;
+    pub(super) fn orc_has_mapped(mapping: *mut Mapping, node: LLVMMetadataRef) -> bool;
+    /// Maps a compile unit's lists of types, variables, imports and macros to empty ones.
+    pub(super) fn orc_omit_unit_lists(mapping: *mut Mapping, unit: LLVMMetadataRef);
+    /// Copies the source file's name, the triple and the data layout.
+    pub(super) fn orc_copy_header(from: LLVMModuleRef, into: LLVMModuleRef);
+    /// Declares a function or variable through which to use any kind of global from afar.
+    pub(super) fn orc_declare_like(
+        like: LLVMValueRef,
+        into: LLVMModuleRef,
+        name: Slice,
+    ) -> LLVMValueRef;
+    /// Makes a global of the same kind, linkage and attributes, with no contents yet.
+    pub(super) fn orc_create_like(
+        like: LLVMValueRef,
+        into: LLVMModuleRef,
+        name: Slice,
+    ) -> LLVMValueRef;
+    pub(super) fn orc_copy_thread_local_mode(from: LLVMValueRef, to: LLVMValueRef);
+    pub(super) fn orc_copy_group(from: LLVMValueRef, to: LLVMValueRef);
+    /// Copies a function's instructions, which go on using the original's values until completed.
+    pub(super) fn orc_copy_blocks(mapping: *mut Mapping, from: LLVMValueRef, to: LLVMValueRef);
+    /// Maps the operands and metadata of a definition.
+    pub(super) fn orc_complete_copy(mapping: *mut Mapping, from: LLVMValueRef, to: LLVMValueRef);
+    /// Leaves the addresses of a function's blocks, and metadata, as they are.
+    pub(super) fn orc_replace_uses(from: LLVMValueRef, to: LLVMValueRef, calls_too: bool);
 }
 
 /// Copies and frees a string that LLVM allocated.

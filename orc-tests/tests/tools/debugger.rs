@@ -69,6 +69,13 @@ fn bitcode() {
 }
 
 #[test]
+fn bitcode_that_is_compiled_on_demand() {
+    for mode in ["-O0 --mode lazy", "--mode tiered"] {
+        check("$CC -O0 -g -fcommon -c -emit-llvm *.c", "$ORC", &format!("{mode} main.bc inner.bc"));
+    }
+}
+
+#[test]
 fn clangs_objects_in_a_stripped_program() {
     check("$CC -O0 -g -fcommon -c *.c; strip -o stripped $ORC", "./stripped", "main.o inner.o");
 }

@@ -1,5 +1,6 @@
 //! The options that say what a program is made of.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -32,6 +33,10 @@ pub(crate) struct Inputs {
     #[arg(long, value_name = "NAME", default_value = "main")]
     pub(crate) entry: String,
 
+    /// How many threads compile [default: one for each core]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+
     /// The level of the IR pipeline and the code generator, 0 to 3
     #[cfg(feature = "llvm")]
     #[arg(short = 'O', value_name = "LEVEL", default_value = "2", value_parser = level)]
@@ -50,7 +55,7 @@ fn level(text: &str) -> Result<Level, &'static str> {
 
 impl Inputs {
     pub(crate) fn builder(&self) -> Builder {
-        let builder = Jit::builder();
+        let builder = self.jobs.into_iter().fold(Jit::builder(), Builder::jobs);
         #[cfg(feature = "llvm")]
         let builder = self.passes.iter().cloned().fold(builder.level(self.level), Builder::passes);
         builder

@@ -32,11 +32,14 @@ enum Command {
 extern "C" fn main() -> c_int {
     #[cfg(feature = "llvm")]
     crashes::report_those_of_llvm();
-    execute().unwrap_or_else(|error| {
-        // If standard error cannot be written to, the status still tells.
-        let _ = writeln!(std::io::stderr(), "orc: {error:#}");
-        FAILURE
-    })
+    execute().unwrap_or_else(complain)
+}
+
+/// Reports one of our own failures, and returns the status to exit with.
+fn complain(error: impl std::fmt::Display) -> c_int {
+    // If standard error cannot be written to, the status still tells.
+    let _ = writeln!(std::io::stderr(), "orc: {error:#}");
+    FAILURE
 }
 
 fn execute() -> anyhow::Result<c_int> {

@@ -7,7 +7,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{ArgMatches, Args};
+#[cfg(feature = "llvm")]
+use orc_jit::Mode;
 use orc_jit::orc_core::Executor;
+use orc_jit::{Address, Error, FailureHandler};
 
 use crate::executor;
 use crate::inputs::Inputs;
@@ -19,6 +22,12 @@ use crate::inputs::Inputs;
 pub(crate) struct Run {
     #[command(flatten)]
     inputs: Inputs,
+
+    /// When functions are compiled: eager, lazy (on first call) or tiered (quickly on first call,
+    /// and well once hot)
+    #[cfg(feature = "llvm")]
+    #[arg(long, default_value = "eager", value_parser = mode)]
+    mode: Mode,
 
     /// Run the code in the process that COMMAND starts, such as `orc-executor`
     #[arg(long, value_name = "COMMAND")]
@@ -41,6 +50,26 @@ pub(crate) struct Run {
     arguments: Vec<OsString>,
 }
 
+#[cfg(feature = "llvm")]
+fn mode(text: &str) -> Result<Mode, &'static str> {
+    match text {
+        "eager" => Ok(Mode::Eager),
+        "lazy" => Ok(Mode::Lazy),
+        "tiered" => Ok(Mode::Tiered),
+        _ => Err("the modes are eager, lazy and tiered"),
+    }
+}
+
+/// Ends a program that has called a function which cannot be compiled. What it has printed is kept,
+/// but its exit handlers are not run: it was stopped at an arbitrary point.
+fn give_up(error: &Error) -> Option<Address> {
+    // SAFETY: null stands for every stream.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    let status = crate::complain(error);
+    // SAFETY: it has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
 impl Run {
     pub(crate) fn execute(mut self, matches: &ArgMatches) -> Result<c_int> {
         if self.stats {
@@ -56,6 +85,10 @@ impl Run {
             remote.remote_triple().inspect(|triple| self.inputs.search_for(triple));
             builder = builder.executor(remote.clone());
         }
+        #[cfg(feature = "llvm")]
+        let builder = builder.mode(self.mode);
+        // SAFETY: the handler neither returns nor panics.
+        let builder = builder.on_failure(unsafe { FailureHandler::new(give_up) });
         // The program's threads and exit handlers may run until the very end.
         let jit = ManuallyDrop::new(builder.build()?);
         // SAFETY: running this program is what the user has asked for.

@@ -1,0 +1,287 @@
+//! The unit that compiles some functions of a lazy module.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use orc_core::{Declaration, Error, Flags, Interface, Name, Responsibility, Result};
+use orc_layers::Module;
+use orc_layers::extract::{Form, GlobalId, GlobalKind, Linkage, Recipe};
+
+use super::{LazyModule, counters};
+use crate::anatomy::is_function;
+use crate::names::with_suffix;
+use crate::piece::{Piece, SMALL_CALLEE};
+use crate::source::Lease;
+use crate::{Function, MoveUp, Partition, Request};
+
+/// A callee that has been hot itself is shown to the inliner up to this size.
+const HOT_CALLEE: usize = 4 * SMALL_CALLEE;
+
+/// Why a function is compiled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Reason {
+    Called,
+    /// It was called, and its piece has failed.
+    CalledAgain,
+    /// It may be called, with this chance.
+    Likely(f32),
+    Hinted,
+    /// The partitioner put it with another.
+    Grouped,
+    /// It cannot be separated from something else that is needed.
+    Required,
+    Hot,
+    /// A user has asked for it to move up.
+    Asked,
+}
+
+impl Reason {
+    fn is_move_up(self) -> bool {
+        matches!(self, Self::Hot | Self::Asked)
+    }
+
+    fn is_speculative(self) -> bool {
+        matches!(self, Self::Likely(_) | Self::Hinted)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tier {
+    First,
+    Last,
+}
+
+pub(super) fn report(functions: usize, tier: Tier, reason: Reason) {
+    let tier = if tier == Tier::First { "first" } else { "last" };
+    let reason = match reason {
+        Reason::Called | Reason::CalledAgain => "called",
+        Reason::Likely(_) => "likely",
+        Reason::Hinted => "hinted",
+        Reason::Grouped => "grouped",
+        Reason::Required => "required",
+        Reason::Hot => "hot",
+        Reason::Asked => "asked",
+    };
+    if functions > 0 {
+        tracing::info!(name: "piece", functions, %tier, %reason);
+    }
+}
+
+/// No call ever fails with this: a function that is called is tried again.
+#[derive(Debug, thiserror::Error)]
+#[error("it was put off until it is called")]
+struct PutOff;
+
+impl LazyModule {
+    pub(super) fn body_name(&self, function: GlobalId, reason: Reason) -> Name {
+        with_suffix(&self.source.outline[function].symbol, &self.body_suffix(function, reason))
+    }
+
+    pub(super) fn body_name_in_ir(&self, function: GlobalId, reason: Reason) -> Vec<u8> {
+        [&self.source.outline[function].name, self.body_suffix(function, reason).as_bytes()]
+            .concat()
+    }
+
+    /// The number keeps it apart from any name that the module has, and from other unnamed ones.
+    fn body_suffix(&self, function: GlobalId, reason: Reason) -> String {
+        format!(".{}.{}", if reason.is_move_up() { "hot" } else { "body" }, function.index())
+    }
+
+    /// The functions and variables that are compiled with `id`, starting with itself. An alias has
+    /// the stub of its function, and needs no code.
+    fn inseparable(&self, id: GlobalId) -> impl Iterator<Item = GlobalId> {
+        let members = self.anatomy.groups.members(id);
+        members.filter(|&id| !matches!(self.source.outline[id].kind, GlobalKind::Alias { .. }))
+    }
+
+    fn declaration(&self, member: GlobalId, reason: Reason) -> Declaration {
+        if is_function(&self.source.outline[member]) {
+            Declaration::new(self.body_name(member, reason), Flags::CALLABLE)
+        } else {
+            self.tag.declaration(&self.source.outline, member)
+        }
+    }
+
+    fn functions_among(&self, members: &[GlobalId]) -> impl Iterator<Item = GlobalId> {
+        members.iter().filter_map(|&id| self.function_behind(id))
+    }
+
+    fn mark_taken(&self, members: &[GlobalId]) {
+        self.functions_among(members).for_each(|id| self.state(id).is_taken.store(true, Relaxed));
+    }
+
+    /// Gives the function's body a unit, unless it has one that has not failed.
+    pub(super) fn define(self: &Arc<Self>, function: GlobalId, reason: Reason) -> Result<()> {
+        let members: Vec<_> =
+            if reason.is_move_up() { vec![function] } else { self.inseparable(function).collect() };
+        let mut interface = Interface::new(self.source.name());
+        members.iter().for_each(|&id| interface.declare(self.declaration(id, reason)));
+        let job = Job { module: Arc::clone(self), members: members.clone(), reason };
+        // SAFETY: whoever defined the module has vouched for its code.
+        match unsafe { self.annex.define(interface, move |it| job.materialize(it)) } {
+            Ok(()) | Err(Error::Duplicate { .. }) => self.mark_taken(&members),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
+
+struct Job {
+    module: Arc<LazyModule>,
+    /// The function that is wanted is first.
+    members: Vec<GlobalId>,
+    reason: Reason,
+}
+
+impl Job {
+    fn materialize(self, responsibility: Responsibility) {
+        if self.reason.is_speculative() || self.reason == Reason::Hot {
+            // If the process is exiting, the responsibility is dropped, and a call tries again.
+            orc_layers::dispensable(|| self.compile(responsibility));
+        } else {
+            self.compile(responsibility);
+        }
+    }
+
+    fn compile(mut self, mut responsibility: Responsibility) {
+        let module = Arc::clone(&self.module);
+        let lease = module.source.lease();
+        match (self.extract(&lease, &mut responsibility), &module.layer.options.tiers) {
+            (Ok((piece, Tier::First)), Some(tiers)) => tiers.first.emit(responsibility, piece),
+            (Ok((piece, _)), _) => module.layer.next.emit(responsibility, piece),
+            (Err(error), _) => responsibility.fail(error),
+        }
+    }
+
+    fn extract(
+        &mut self,
+        lease: &Lease<'_>,
+        responsibility: &mut Responsibility,
+    ) -> Result<(Module, Tier)> {
+        let (module, reason) = (Arc::clone(&self.module), self.reason);
+        self.add_ties(lease, responsibility)?;
+        let tier = self.tier_of(lease, self.members[0])?;
+        let required = module.functions_among(&self.members).count();
+        if matches!(reason, Reason::Called) || reason.is_speculative() {
+            self.add_partition(lease, responsibility, tier)?;
+        }
+        let functions: Vec<_> = module.functions_among(&self.members).collect();
+        if !reason.is_move_up() {
+            let chance = if let Reason::Likely(chance) = reason { chance } else { 1.0 };
+            functions.iter().for_each(|&function| module.speculate_after(function, chance));
+        }
+
+        let is_hot =
+            |id| module.function_behind(id).is_some_and(|id| module.state(id).is_hot.load(Relaxed));
+        let limit: &dyn Fn(GlobalId) -> usize =
+            &|id| if is_hot(id) { HOT_CALLEE } else { SMALL_CALLEE };
+        let limit = (tier == Tier::Last && module.layer.options.inlining).then_some(limit);
+        let piece = Piece::new(lease, self.members.clone(), limit)?;
+        let outline = &module.source.outline;
+        let form = |id| match is_function(&outline[id]) {
+            _ if !piece.defines(id) => piece.form_of_stranger(lease, id),
+            // A call in the first tier must find its callee wherever that has moved to, and
+            // a name that can be replaced may stand for another module's function.
+            true => Form::Body {
+                suffix: module.body_suffix(id, reason),
+                is_called_directly: tier == Tier::Last
+                    && outline[id].linkage != Linkage::Replaceable,
+            },
+            false => Form::Exported,
+        };
+        let suffix = |id| module.tag.suffix(outline, id);
+        let mut recipe = Recipe::new(&piece.members, &form);
+        recipe.suffix = &suffix;
+        let mut extracted = lease.copy(&recipe)?;
+
+        if tier == Tier::First {
+            for &function in &functions {
+                module.state(function).can_move_up.store(true, Relaxed);
+                if let MoveUp::After(count) = self.plan_for(lease, function)? {
+                    counters::add(&module, &mut extracted, function, count)?;
+                }
+            }
+        }
+        report(1, tier, reason);
+        report(required - 1, tier, Reason::Required);
+        report(functions.len() - required, tier, Reason::Grouped);
+        Ok((extracted, tier))
+    }
+
+    /// Takes on `function`, and what cannot be separated from it.
+    fn add(&mut self, responsibility: &mut Responsibility, function: GlobalId) -> Result<()> {
+        let module = &self.module;
+        let group: Vec<_> = module.inseparable(function).collect();
+        responsibility.claim(group.iter().map(|&id| module.declaration(id, self.reason)))?;
+        module.mark_taken(&group);
+        self.members.extend(group);
+        Ok(())
+    }
+
+    /// Takes on the functions that share labels with the piece's.
+    fn add_ties(&mut self, lease: &Lease<'_>, responsibility: &mut Responsibility) -> Result<()> {
+        let mut checked = 0;
+        while let Some(&member) = self.members.get(checked) {
+            for &tied in &lease.contents(member)?.ties {
+                if !self.members.contains(&tied) {
+                    self.add(responsibility, tied)?;
+                }
+            }
+            checked += 1;
+        }
+        Ok(())
+    }
+
+    fn add_partition(
+        &mut self,
+        lease: &Lease<'_>,
+        responsibility: &mut Responsibility,
+        tier: Tier,
+    ) -> Result<()> {
+        let module = Arc::clone(&self.module);
+        let function = Function { module: &module, lease, id: self.members[0] };
+        let request = Request { function, is_speculative: self.reason.is_speculative() };
+        let others = match module.layer.options.partitioner.partition(&request) {
+            Partition::With(others) => others,
+            Partition::Nothing if request.is_speculative => {
+                return Err(Error::failed(function.name(), PutOff));
+            }
+            Partition::Nothing => Vec::new(),
+        };
+        for other in others.into_iter().filter(|other| !other.is_taken()) {
+            let is_free = |id| lease.contents(id).is_ok_and(|contents| contents.ties.is_empty());
+            if module.inseparable(other.id).all(is_free) && self.tier_of(lease, other.id)? == tier {
+                match self.add(responsibility, other.id) {
+                    // Another thread has taken it meanwhile.
+                    Ok(()) | Err(Error::Duplicate { .. }) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn tier_of(&self, lease: &Lease<'_>, function: GlobalId) -> Result<Tier> {
+        let mut tier = Tier::First;
+        for member in self.module.inseparable(function) {
+            if self.plan_for(lease, member)? == MoveUp::AtOnce {
+                tier = Tier::Last;
+            }
+        }
+        Ok(tier)
+    }
+
+    fn plan_for(&self, lease: &Lease<'_>, id: GlobalId) -> Result<MoveUp> {
+        let module = &*self.module;
+        let entry = &module.source.outline[id];
+        // A label is an address in one body, so a function that gives any out can have no other.
+        let is_movable =
+            is_function(entry) && !entry.is_naked && lease.contents(id)?.ties.is_empty();
+        Ok(match &module.layer.options.tiers {
+            Some(tiers) if is_movable && !self.reason.is_move_up() => {
+                tiers.policy.move_up(&Function { module, lease, id })
+            }
+            _ => MoveUp::AtOnce,
+        })
+    }
+}

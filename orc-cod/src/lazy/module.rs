@@ -1,0 +1,190 @@
+//! A module whose functions are stubs, and what happens when one is called.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock, Weak};
+
+use foldhash::HashMap;
+use orc_core::{Address, Dylib, Error, Name, Resource, Result, Stubs, Symbol};
+use orc_layers::extract::{GlobalId, GlobalKind};
+
+use super::backlog::Chore;
+use super::compile::Reason;
+use super::{Shared, counters};
+use crate::anatomy::{Anatomy, is_defined};
+use crate::names::Tag;
+use crate::source::Source;
+
+pub(crate) struct LazyModule {
+    pub(super) layer: Arc<Shared>,
+    pub(super) source: Source,
+    pub(super) anatomy: Anatomy,
+    pub(super) tag: Tag,
+    pub(super) annex: Dylib,
+    /// The lazy functions, in order. Each has the stub of its own index.
+    functions: Vec<GlobalId>,
+    states: Vec<State>,
+    by_name: OnceLock<HashMap<Name, GlobalId>>,
+    /// With tiers there are twice as many: calling one of the second half says that a function is
+    /// hot, which thus needs nothing more of an executor than a first call does.
+    stubs: OnceLock<Box<dyn Stubs>>,
+}
+
+/// What is known of a function. Races are settled by the annex, where a body is defined only once.
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) is_taken: AtomicBool,
+    /// Whether its first body is of the first tier.
+    pub(super) can_move_up: AtomicBool,
+    pub(super) is_hot: AtomicBool,
+    /// The layer's clock after its first call, or zero.
+    called_at: AtomicU64,
+}
+
+/// The hold that a module's code has on it.
+pub(super) struct Kept(#[expect(dead_code, reason = "it is only kept")] pub(super) Arc<LazyModule>);
+
+impl Resource for Kept {}
+
+impl LazyModule {
+    pub(super) fn new(
+        layer: &Arc<Shared>,
+        source: Source,
+        anatomy: Anatomy,
+        tag: Tag,
+        annex: Dylib,
+    ) -> Result<Arc<Self>> {
+        let is_lazy = |&id: &GlobalId| {
+            let entry = &source.outline[id];
+            entry.kind == GlobalKind::Function && is_defined(entry) && !anatomy.is_principal(id)
+        };
+        let functions: Vec<_> = source.outline.ids().filter(is_lazy).collect();
+        let count = functions.len() * if layer.options.tiers.is_some() { 2 } else { 1 };
+        let module = Arc::new(Self {
+            layer: Arc::clone(layer),
+            states: functions.iter().map(|_| State::default()).collect(),
+            source,
+            anatomy,
+            tag,
+            annex,
+            functions,
+            by_name: OnceLock::new(),
+            stubs: OnceLock::new(),
+        });
+        let (weak, name) = (Arc::downgrade(&module), module.source.name().clone());
+        let first_call = move |index| match Weak::upgrade(&weak) {
+            Some(module) => module.land(index),
+            None => Err(Error::Removed { name: name.clone() }),
+        };
+        let on_failure = layer.options.on_failure.clone();
+        let stubs = layer.executor.create_stubs(count, Arc::new(first_call), on_failure);
+        let stubs = stubs.map_err(|cause| Error::failed(module.source.name(), cause))?;
+        module.stubs.get_or_init(|| stubs);
+        Ok(module)
+    }
+
+    pub(crate) fn functions(&self) -> &[GlobalId] {
+        &self.functions
+    }
+
+    /// The lazy function that `id` is, or is an alias of.
+    pub(crate) fn function_behind(&self, id: GlobalId) -> Option<GlobalId> {
+        self.index_of(id).map(|index| self.functions[index])
+    }
+
+    pub(super) fn function_named(&self, name: &Name) -> Option<GlobalId> {
+        let outline = &self.source.outline;
+        let named = |id| Some((outline[id].symbol.clone(), self.function_behind(id)?));
+        let table = || self.by_name.get_or_init(|| outline.ids().filter_map(named).collect());
+        orc_core::fork::uninterrupted(table).get(name).copied()
+    }
+
+    fn index_of(&self, id: GlobalId) -> Option<usize> {
+        let id = match self.source.outline[id].kind {
+            GlobalKind::Alias { of } => of?,
+            _ => id,
+        };
+        self.functions.binary_search(&id).ok()
+    }
+
+    pub(super) fn state(&self, function: GlobalId) -> &State {
+        &self.states[self.index_of(function).expect("only lazy functions have a state")]
+    }
+
+    pub(crate) fn is_taken(&self, function: GlobalId) -> bool {
+        self.state(function).is_taken.load(Relaxed)
+    }
+
+    pub(super) fn stub(&self, id: GlobalId) -> Option<Address> {
+        Some(self.stubs.get()?.address(self.index_of(id)?))
+    }
+
+    /// The stub to call when the function has become hot.
+    pub(super) fn signal(&self, id: GlobalId) -> Option<Address> {
+        Some(self.stubs.get()?.address(self.functions.len() + self.index_of(id)?))
+    }
+
+    pub(super) fn first_calls(&self) -> Vec<(u64, Name)> {
+        let times = self.states.iter().map(|state| state.called_at.load(Relaxed));
+        let called = times.zip(&self.functions).filter(|(time, _)| *time > 0);
+        called.map(|(time, &id)| (time, self.source.outline[id].symbol.clone())).collect()
+    }
+
+    fn land(self: &Arc<Self>, index: usize) -> Result<Address> {
+        match index.checked_sub(self.functions.len()) {
+            None => self.first_call(self.functions[index]),
+            Some(index) => {
+                self.states[index].is_hot.store(true, Relaxed);
+                self.layer.backlog.add([Chore::hot(self, self.functions[index])]);
+                self.address_of(counters::nothing(&self.tag))
+            }
+        }
+    }
+
+    fn first_call(self: &Arc<Self>, function: GlobalId) -> Result<Address> {
+        let now = self.layer.clock.fetch_add(1, Relaxed) + 1;
+        let _ = self.state(function).called_at.compare_exchange(0, now, Relaxed, Relaxed);
+        if self.is_taken(function) {
+            self.speculate_after(function, 1.0);
+            self.layer.backlog.make_room_beside(self, function);
+        }
+        self.first_body(function)
+    }
+
+    fn first_body(self: &Arc<Self>, function: GlobalId) -> Result<Address> {
+        if !self.is_taken(function) {
+            self.define(function, Reason::Called)?;
+        }
+        // The fault may lie with another function of the piece, or have been mended since.
+        self.address_of(self.body_name(function, Reason::Called)).or_else(|_| {
+            self.define(function, Reason::CalledAgain)?;
+            self.address_of(self.body_name(function, Reason::CalledAgain))
+        })
+    }
+
+    fn address_of(&self, name: Name) -> Result<Address> {
+        self.annex.lookup(&name)?.address().ok_or(Error::NoAddress { name })
+    }
+
+    pub(super) fn move_up(self: &Arc<Self>, function: GlobalId) -> Result<()> {
+        self.first_body(function)?;
+        if !self.state(function).can_move_up.load(Relaxed) {
+            return Ok(());
+        }
+        self.state(function).is_hot.store(true, Relaxed);
+        self.define(function, Reason::Asked)?;
+        self.redirect(function, &self.annex.lookup(self.body_name(function, Reason::Asked))?)
+    }
+
+    /// Sends further calls to `body`, which is one of the function's.
+    pub(super) fn redirect(&self, function: GlobalId, body: &Symbol) -> Result<()> {
+        let Some(((stubs, index), address)) =
+            self.stubs.get().zip(self.index_of(function)).zip(body.address())
+        else {
+            return Err(Error::NoAddress { name: self.source.outline[function].symbol.clone() });
+        };
+        // SAFETY: the body is ready, and the annex keeps it for as long as the stub can be called.
+        unsafe { stubs.redirect(index, address) }
+            .map_err(|cause| Error::failed(self.source.name(), cause))
+    }
+}

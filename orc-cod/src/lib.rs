@@ -1,0 +1,31 @@
+//! Compiling LLVM modules in pieces: on all cores, on demand and in tiers.
+//!
+//! Both layers take modules apart and hand the pieces to a layer below, such as an optimiser over a
+//! compiler. They work with any linker.
+//!
+//! - [`SplitLayer`] compiles all of a large module at once, on several threads.
+//! - [`LazyLayer`] puts a stub in place of every function, and compiles it when it is first called.
+//!   A [`Partitioner`] says what is compiled with it, idle threads compile what may be called next,
+//!   and with [`Tiers`] a function is compiled again, better, once it has run enough.
+//!
+//! # Accounting
+//!
+//! Each piece of a [`LazyLayer`] is told of in `tracing` events named `piece`, at the info level,
+//! with the number of `functions`, their `tier` and the `reason` for compiling them.
+
+mod anatomy;
+mod groups;
+mod lazy;
+mod names;
+mod piece;
+mod policy;
+mod source;
+mod split;
+
+pub use lazy::{LazyLayer, LazyOptions, Tiers};
+pub use orc_layers::extract::DebugInfo;
+pub use policy::{
+    Alone, BreakEven, Function, LikelyCallees, MoveUp, Partition, Partitioner, Request, TierPolicy,
+    WholeModule,
+};
+pub use split::{SplitLayer, SplitOptions};

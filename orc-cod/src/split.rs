@@ -1,0 +1,241 @@
+//! Compiling all of a module at once, on several threads.
+
+use std::cmp::Reverse;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use orc_core::{Layer, Lookup, Name, Responsibility, Result, Scope};
+use orc_layers::Module;
+use orc_layers::extract::{DebugInfo, Form, GlobalId, Linkage, Recipe};
+
+use crate::anatomy::{Anatomy, is_defined, is_indivisible};
+use crate::groups::Groups;
+use crate::names::Tag;
+use crate::piece::{Piece, SMALL_CALLEE};
+use crate::source::{Lease, Source};
+
+/// The settings of a [`SplitLayer`].
+#[derive(Clone, Copy, Debug)]
+pub struct SplitOptions {
+    /// How many pieces the session's dispatcher can compile at once. With one, nothing is split.
+    pub threads: NonZeroUsize,
+    /// The fewest instructions that are worth a piece. A module needs four times as many.
+    pub smallest_piece: usize,
+    /// Whether the layer below inlines, and so should be shown small callees in other pieces.
+    pub inlining: bool,
+    /// What becomes of the debug information of a module that is split.
+    pub debug_info: DebugInfo,
+}
+
+impl Default for SplitOptions {
+    fn default() -> Self {
+        Self {
+            threads: NonZeroUsize::MIN,
+            smallest_piece: 2000,
+            inlining: true,
+            debug_info: DebugInfo::Keep,
+        }
+    }
+}
+
+/// The layer that cuts a large module into pieces, each a task for the session's dispatcher.
+///
+/// The pieces become ready, fail and are freed together. A small module is passed on as it is.
+pub struct SplitLayer {
+    next: Arc<dyn Layer<Module>>,
+    options: SplitOptions,
+}
+
+impl SplitLayer {
+    /// A layer over `next`.
+    pub fn new(next: Arc<dyn Layer<Module>>, options: SplitOptions) -> Self {
+        Self { next, options }
+    }
+
+    fn plan(&self, all: &mut Responsibility, module: &mut Module) -> Result<Option<Plan>> {
+        let SplitOptions { threads, smallest_piece, inlining, debug_info } = self.options;
+        let smallest_module = smallest_piece.saturating_mul(4);
+        if threads == NonZeroUsize::MIN || module.estimate_size()? < smallest_module {
+            return Ok(None);
+        }
+        let source = Source::new(module, debug_info)?;
+        if is_indivisible(&source.outline, all.symbols()) {
+            return Ok(None);
+        }
+        let lease = source.lease();
+        let anatomy = study(&lease)?;
+        let mut clusters = clusters(&lease, &anatomy, &self.options)?;
+        if clusters.len() < 2 || clusters.iter().map(|it| it.0).sum::<usize>() < smallest_module {
+            return Ok(None);
+        }
+        let principal = source.outline.ids().filter(|&id| anatomy.is_principal(id)).collect();
+        let limit: &dyn Fn(GlobalId) -> usize = &|_| SMALL_CALLEE;
+        let pieces = [principal].into_iter().chain(deal(&mut clusters, &self.options));
+        let pieces = pieces.map(|members| Piece::new(&lease, members, inlining.then_some(limit)));
+        let pieces = pieces.collect::<Result<Vec<_>>>()?;
+        let shared = shared_locals(&lease, &pieces)?;
+        drop(lease);
+
+        let tag = Tag::reserve(&source, all)?;
+        let promoted = source.outline.ids().filter(|id| shared.contains(id));
+        all.claim(promoted.map(|id| tag.declaration(&source.outline, id)))?;
+        Ok(Some(Plan { next: Arc::clone(&self.next), source, anatomy, tag, pieces, shared }))
+    }
+}
+
+impl Layer<Module> for SplitLayer {
+    fn emit(&self, mut responsibility: Responsibility, mut module: Module) {
+        match self.plan(&mut responsibility, &mut module) {
+            Ok(None) => self.next.emit(responsibility, module),
+            // An error means that the symbols have failed, and that their lookups have been told.
+            Ok(Some(plan)) => drop(Arc::new(plan).hand_out(responsibility)),
+            Err(error) => responsibility.fail(error),
+        }
+    }
+}
+
+impl std::fmt::Debug for SplitLayer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("SplitLayer").field(&self.options).finish()
+    }
+}
+
+fn definitions<'a>(lease: &Lease<'a>) -> impl Iterator<Item = GlobalId> + use<'a> {
+    let outline = &lease.source.outline;
+    outline.ids().filter(|&id| is_defined(&outline[id]))
+}
+
+/// Completes the module's anatomy by reading every function.
+fn study(lease: &Lease<'_>) -> Result<Anatomy> {
+    let mut anatomy = Anatomy::of(lease)?;
+    let mut anchored = Vec::new();
+    for id in definitions(lease).filter(|&id| !anatomy.is_principal(id)).collect::<Vec<_>>() {
+        let contents = lease.contents(id)?;
+        contents.ties.iter().for_each(|&other| anatomy.groups.join(id, other));
+        anchored
+            .extend((contents.has_assembly && !anatomy.named_in_assembly.is_empty()).then_some(id));
+    }
+    anatomy.anchor(lease, anchored)?;
+    Ok(anatomy)
+}
+
+/// A size in instructions, and globals that are best compiled together.
+type Cluster = (usize, Vec<GlobalId>);
+
+/// Keeps a local function with its only user, where it can be inlined whatever its size.
+fn clusters(lease: &Lease<'_>, anatomy: &Anatomy, options: &SplitOptions) -> Result<Vec<Cluster>> {
+    let outline = &lease.source.outline;
+    let mut groups: Groups = anatomy.groups.clone();
+    let mut sizes = vec![0; outline.entries.len()];
+    let mut only_users = HashMap::default();
+    for id in definitions(lease) {
+        let contents = lease.contents(id)?;
+        sizes[groups.leader(id).index()] += contents.instructions;
+        for &used in contents.references.iter().filter(|&&used| used != id) {
+            only_users.entry(used).and_modify(|user| *user = None).or_insert(Some(id));
+        }
+    }
+    let largest = sizes.iter().sum::<usize>() / options.threads.get() / 4;
+    let is_free = |&id: &GlobalId| !anatomy.is_principal(id);
+    for id in definitions(lease).filter(is_free).filter(|&id| outline[id].linkage == Linkage::Local)
+    {
+        let Some(user) = only_users.get(&id).copied().flatten().filter(is_free) else { continue };
+        let [one, other] = [id, user].map(|member| groups.leader(member));
+        let size = sizes[one.index()] + sizes[other.index()];
+        if one != other && size <= largest {
+            groups.join(one, other);
+            sizes[groups.leader(id).index()] = size;
+        }
+    }
+    let leaders = definitions(lease).filter(is_free).filter(|&id| groups.leader(id) == id);
+    Ok(leaders.map(|id| (sizes[id.index()], groups.members(id).collect())).collect())
+}
+
+/// Makes pieces that get smaller, so that the threads finish together however wrong the sizes are.
+fn deal(clusters: &mut Vec<Cluster>, options: &SplitOptions) -> Vec<Vec<GlobalId>> {
+    clusters.sort_by_key(|cluster| Reverse(cluster.0));
+    let mut remaining: usize = clusters.iter().map(|cluster| cluster.0).sum();
+    let mut pieces: Vec<Vec<GlobalId>> = Vec::new();
+    let mut room = 0;
+    for (size, members) in clusters.drain(..) {
+        match pieces.last_mut() {
+            Some(piece) if room > 0 => piece.extend(members),
+            _ => {
+                room = (remaining / options.threads.get() / 2).max(options.smallest_piece);
+                pieces.push(members);
+            }
+        }
+        (room, remaining) = (room.saturating_sub(size), remaining - size);
+    }
+    pieces.iter_mut().for_each(|piece| piece.sort_unstable());
+    pieces
+}
+
+/// The local symbols that a piece other than their own mentions. The rest stay local.
+fn shared_locals(lease: &Lease<'_>, pieces: &[Piece]) -> Result<HashSet<GlobalId>> {
+    let mut shared = HashSet::default();
+    for piece in pieces {
+        for &user in piece.members.iter().chain(&piece.templates) {
+            let used = lease.contents(user)?.references.iter().filter(|&&id| !piece.defines(id));
+            shared.extend(used.filter(|&&id| lease.source.outline[id].linkage == Linkage::Local));
+        }
+    }
+    Ok(shared)
+}
+
+struct Plan {
+    next: Arc<dyn Layer<Module>>,
+    source: Source,
+    anatomy: Anatomy,
+    tag: Tag,
+    /// The principal is first.
+    pieces: Vec<Piece>,
+    shared: HashSet<GlobalId>,
+}
+
+impl Plan {
+    /// Makes a unit of each piece, and starts them all.
+    fn hand_out(self: Arc<Self>, mut all: Responsibility) -> Result<()> {
+        let home = [(all.dylib().clone(), Scope::All)];
+        let knot = all.delegate([self.tag.knot()])?.resolve(|_| None)?;
+        let promised: HashSet<Name> = all.symbols().iter().map(|it| it.name.clone()).collect();
+        let mut parts = Vec::new();
+        for (index, piece) in self.pieces.iter().enumerate().skip(1) {
+            let names = piece.members.iter().map(|&id| self.tag.symbol(&self.source.outline, id));
+            parts.push((index, all.delegate(names.filter(|name| promised.contains(name)))?));
+        }
+        parts.insert(0, (0, all));
+
+        let mut one_of_each = Lookup::new().within(home.clone());
+        for (index, part) in parts {
+            // A piece with no symbols is one that nothing can reach.
+            let Some(symbol) = part.symbols().first() else { continue };
+            one_of_each = one_of_each.required(&symbol.name);
+            let (plan, knot) = (Arc::clone(&self), Lookup::new().required(self.tag.knot()));
+            let knot = knot.within(home.clone());
+            part.replace(move |part: Responsibility| {
+                part.lookup(knot, move |part, _| plan.compile(index, part));
+            })?;
+        }
+        knot.emit_with(one_of_each);
+        Ok(())
+    }
+
+    fn compile(&self, index: usize, responsibility: Responsibility) {
+        let (piece, lease) = (&self.pieces[index], self.source.lease());
+        let form = |id| match self.shared.contains(&id) {
+            _ if !piece.defines(id) => piece.form_of_stranger(&lease, id),
+            true if self.anatomy.named_in_assembly.contains(&id) => Form::Aliased,
+            true => Form::Exported,
+            false => Form::Definition,
+        };
+        let suffix = |id| self.tag.suffix(&self.source.outline, id);
+        let mut recipe = Recipe::new(&piece.members, &form);
+        (recipe.suffix, recipe.is_principal) = (&suffix, index == 0);
+        match lease.copy(&recipe) {
+            Ok(module) => self.next.emit(responsibility, module),
+            Err(error) => responsibility.fail(error),
+        }
+    }
+}

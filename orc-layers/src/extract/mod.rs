@@ -1,0 +1,141 @@
+//! Reading bitcode a global at a time, and copying some of its globals into a new module.
+//!
+//! This is the mechanism only. The caller decides what goes into a piece, and under which names.
+//!
+//! ```
+//! use orc_layers::Module;
+//! use orc_layers::extract::{DebugInfo, Form, Reader, Recipe};
+//!
+//! let mut module = Module::parse(
+//!     "define i32 @outer() { %x = call i32 @inner()  ret i32 %x }
+//!      define i32 @inner() { ret i32 1 }",
+//! )?;
+//! let reader = Reader::open("example".into(), module.to_bitcode()?, DebugInfo::Keep)?;
+//! let outer = reader.outline()?.ids().next().unwrap();
+//! let form = |id| if id == outer { Form::Definition } else { Form::Declaration };
+//! let mut piece = reader.copy(&Recipe::new(&[outer], &form))?;
+//! assert!(piece.to_text()?.contains("declare i32 @inner()"));
+//! # Ok::<(), orc_core::Error>(())
+//! ```
+
+mod outline;
+
+use orc_core::{Bytes, Name, Result};
+pub use outline::{Call, Contents, Entry, GlobalId, GlobalKind, Inlining, Linkage, Outline};
+
+use crate::Module;
+use crate::llvm::Source;
+
+/// What becomes of a module's debug information.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DebugInfo {
+    /// Each piece gets the part that describes it.
+    #[default]
+    Keep,
+    /// Pieces have none, and compile several times faster.
+    Strip,
+}
+
+/// Bitcode, open in a context of its own. Bodies are parsed when first needed, and never changed.
+///
+/// Pieces share that context, so open one reader for each thread that is to compile them.
+/// Methods that take a [`GlobalId`] panic if it is of a larger module.
+pub struct Reader {
+    name: Name,
+    source: Source,
+}
+
+impl Reader {
+    /// Reads all but the bodies. Errors, and the pieces, are called `name`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Bitcode`](crate::Error::Bitcode), as with every other method.
+    pub fn open(name: Name, bitcode: Bytes, debug_info: DebugInfo) -> Result<Self> {
+        let _span = tracing::info_span!("parse", module = %name).entered();
+        match Source::open(bitcode, debug_info) {
+            Ok(source) => Ok(Self { name, source }),
+            Err(error) => Err(error.blame(name)),
+        }
+    }
+
+    /// Whether it can still be used, which it cannot after a fatal error in one of its pieces.
+    pub fn is_sound(&self) -> bool {
+        self.source.is_sound()
+    }
+
+    /// Lists the globals. Every reader of the same bitcode numbers them alike.
+    pub fn outline(&self) -> Result<Outline> {
+        let _span = tracing::info_span!("parse", module = %self.name).entered();
+        self.source.outline().map_err(|error| error.blame(&self.name))
+    }
+
+    /// Parses a definition, and tells what is in it.
+    pub fn contents(&self, global: GlobalId) -> Result<Contents> {
+        let _span = tracing::info_span!("parse", module = %self.name).entered();
+        self.source.contents(global).map_err(|error| error.blame(&self.name))
+    }
+
+    /// Makes a piece, in time proportional to its own size.
+    pub fn copy(&self, recipe: &Recipe<'_>) -> Result<Module> {
+        let _span = tracing::info_span!("extract", module = %self.name).entered();
+        let piece = self.source.copy(recipe).map_err(|error| error.blame(&self.name))?;
+        Ok(Module::from_owned(self.name.clone(), piece))
+    }
+}
+
+impl std::fmt::Debug for Reader {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Reader").field(&self.name).finish()
+    }
+}
+
+/// What to put in a piece. Its functions must not panic: they are called from inside LLVM.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Recipe<'a> {
+    /// The globals to start from. With any of them must come its [ties](Contents::ties).
+    pub roots: &'a [GlobalId],
+    /// The form of each root, and of each definition that the piece comes to mention.
+    pub form: &'a dyn Fn(GlobalId) -> Form,
+    /// What follows a global's own name in its *common name*, which other pieces know it by.
+    pub suffix: &'a dyn Fn(GlobalId) -> String,
+    /// Whether the piece gets what a module has only once: its assembly, and the debug information
+    /// that belongs to no function.
+    pub is_principal: bool,
+    /// IR text that the piece starts with.
+    pub prelude: &'a str,
+}
+
+impl<'a> Recipe<'a> {
+    /// A piece that is not the principal, in which every global keeps its name.
+    pub fn new(roots: &'a [GlobalId], form: &'a dyn Fn(GlobalId) -> Form) -> Self {
+        Self { roots, form, suffix: &|_| String::new(), is_principal: false, prelude: "" }
+    }
+}
+
+/// How a definition appears in a piece.
+///
+/// What is shared with other pieces has default visibility and is not `dso_local`, so that the
+/// pieces link at any distance.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// Declared, under its common name.
+    Declaration,
+    /// The same, with its contents for the optimiser to see: `available_externally`.
+    Template,
+    /// Defined as it was.
+    Definition,
+    /// Defined under its common name, with external linkage.
+    Exported,
+    /// Defined as it was, with its common name as an external alias.
+    Aliased,
+    /// A function that is defined under a name of its own, and whose address is another's: that of
+    /// the declaration with its common name.
+    Body {
+        /// What follows the function's own name.
+        suffix: String,
+        /// Whether the piece's calls go to the body, and not to the declaration.
+        is_called_directly: bool,
+    },
+}

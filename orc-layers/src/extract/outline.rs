@@ -1,0 +1,139 @@
+//! What can be learnt of a module's globals. None of it refers to LLVM's memory.
+
+use orc_core::Name;
+
+/// The number of a function, variable, alias or indirect function in its module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GlobalId(pub(crate) u32);
+
+impl GlobalId {
+    /// Its place among [`Outline::entries`].
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A module, as far as it is known without reading a body.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outline {
+    /// Every global.
+    pub entries: Vec<Entry>,
+    /// The module-level assembly.
+    pub assembly: Vec<u8>,
+    /// Whether pieces will have debug information.
+    pub has_debug_info: bool,
+}
+
+impl Outline {
+    /// The number of every global, in order.
+    pub fn ids(&self) -> impl Iterator<Item = GlobalId> + Clone + use<> {
+        (0..self.entries.len() as u32).map(GlobalId)
+    }
+}
+
+impl std::ops::Index<GlobalId> for Outline {
+    type Output = Entry;
+
+    fn index(&self, id: GlobalId) -> &Entry {
+        &self.entries[id.index()]
+    }
+}
+
+/// One global.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its name in the IR, which may be empty.
+    pub name: Box<[u8]>,
+    /// The same as a linker sees it. A suffix to the one is a suffix to the other.
+    pub symbol: Name,
+    /// What it is.
+    pub kind: GlobalKind,
+    /// Who defines it, and who can see it.
+    pub linkage: Linkage,
+    /// The first member of its COMDAT group, if it is in one.
+    pub leader: Option<GlobalId>,
+    /// The section that it asks for, which may be empty.
+    pub section: Box<[u8]>,
+    /// The alignment that it asks for, or zero.
+    pub alignment: u32,
+    /// Whether it is a function with data in front of it.
+    pub has_prefix: bool,
+    /// Whether it is a function that has no frame, and only assembly in it.
+    pub is_naked: bool,
+    /// What it says about being inlined.
+    pub inlining: Inlining,
+}
+
+/// The kinds of global.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GlobalKind {
+    /// A function.
+    Function,
+    /// A variable that never changes.
+    Constant,
+    /// Any other variable.
+    Variable,
+    /// Another name for a global, or for a place in one.
+    Alias {
+        /// The function, if this has exactly the address of one.
+        of: Option<GlobalId>,
+    },
+    /// An indirect function.
+    Indirect,
+}
+
+/// LLVM's linkages, as far as they differ for taking a module apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Linkage {
+    /// Defined elsewhere.
+    Declared,
+    /// Defined elsewhere, with a copy here for the optimiser.
+    Template,
+    /// A table such as `llvm.used`, or other data that never becomes a symbol.
+    Reserved,
+    /// Defined for this module alone.
+    Local,
+    /// Defined for all. If another definition is used instead, it does the same.
+    Exact,
+    /// Defined for all, unless a different definition replaces it.
+    Replaceable,
+}
+
+/// A function's wish.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inlining {
+    /// To be inlined at every level.
+    Always,
+    /// None.
+    Allowed,
+    /// Not to be inlined.
+    Never,
+}
+
+/// What is in a definition.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Contents {
+    /// The size of a function.
+    pub instructions: usize,
+    /// The globals that it mentions, once each.
+    pub references: Vec<GlobalId>,
+    /// Those that it calls by name, once each.
+    pub calls: Vec<Call>,
+    /// The functions of whose blocks it holds an address, and the globals that hold one of its own.
+    pub ties: Vec<GlobalId>,
+    /// Whether it has inline assembly, which may mention anything.
+    pub has_assembly: bool,
+}
+
+/// A direct call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Call {
+    /// What is called.
+    pub callee: GlobalId,
+    /// A guess, from 0 to 1, at how likely a run of the caller is to get there.
+    pub chance: f32,
+}

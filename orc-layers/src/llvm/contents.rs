@@ -1,0 +1,155 @@
+//! What a definition refers to.
+
+use foldhash::{HashMap, HashSet};
+use llvm_sys::LLVMOpcode::*;
+use llvm_sys::LLVMValueKind::*;
+use llvm_sys::core::*;
+use llvm_sys::prelude::{LLVMBasicBlockRef, LLVMValueRef};
+use smallvec::SmallVec;
+
+use super::ir::list;
+use super::owned::blame_bitcode;
+use super::{Kind, Source};
+use crate::Error;
+use crate::extract::{Call, Contents, GlobalId};
+
+impl Source {
+    pub(crate) fn contents(&self, id: GlobalId) -> Result<Contents, Error> {
+        let contents = self.module.enter(|ir| {
+            let global = self.global(ir, id);
+            Self::load(global)?;
+            let mut walk = Walk { source: self, found: Contents::default(), seen: <_>::default() };
+            // SAFETY: the module is locked, and nothing changes during the walk.
+            unsafe {
+                walk.operands(global.raw());
+                if global.kind() == Kind::Function {
+                    walk.body(global.raw());
+                }
+            }
+            Ok(walk.finish())
+        });
+        contents.map_err(blame_bitcode)
+    }
+}
+
+/// Its methods take values of the source, which is locked and does not change meanwhile.
+struct Walk<'a> {
+    source: &'a Source,
+    found: Contents,
+    seen: HashSet<LLVMValueRef>,
+}
+
+impl Walk<'_> {
+    unsafe fn body(&mut self, function: LLVMValueRef) {
+        // How likely each block is to run, taking every way forward to be as good as any other.
+        let mut chances = HashMap::<LLVMBasicBlockRef, f32>::default();
+        let mut passed = HashSet::default();
+        // SAFETY: only calls are asked for their callee, and only terminators for successors.
+        unsafe {
+            chances.insert(LLVMGetFirstBasicBlock(function), 1.0);
+            for block in list(LLVMGetFirstBasicBlock(function), LLVMGetNextBasicBlock) {
+                let chance = chances.get(&block).map_or(0.0, |chance| chance.min(1.0));
+                passed.insert(block);
+                self.holders_of_label(LLVMBasicBlockAsValue(block));
+                for instruction in list(LLVMGetFirstInstruction(block), LLVMGetNextInstruction) {
+                    self.found.instructions += 1;
+                    self.operands(instruction);
+                    if matches!(LLVMGetInstructionOpcode(instruction), LLVMCall | LLVMInvoke) {
+                        let callee = self.source.id_of(LLVMGetCalledValue(instruction));
+                        self.found.calls.extend(callee.map(|callee| Call { callee, chance }));
+                    }
+                }
+                let exit = LLVMGetBasicBlockTerminator(block);
+                let mut ways = match (!exit.is_null()).then(|| LLVMGetInstructionOpcode(exit)) {
+                    None => SmallVec::<[_; 4]>::new(),
+                    Some(LLVMInvoke) => [LLVMGetNormalDest(exit)].into_iter().collect(),
+                    Some(_) => {
+                        (0..LLVMGetNumSuccessors(exit)).map(|i| LLVMGetSuccessor(exit, i)).collect()
+                    }
+                };
+                ways.retain(|way| !passed.contains(way) && !is_dead_end(*way));
+                for &way in &ways {
+                    *chances.entry(way).or_default() += chance / ways.len() as f32;
+                }
+            }
+        }
+    }
+
+    /// Notes the globals in the operands of `user`, at any depth of constants.
+    unsafe fn operands(&mut self, user: LLVMValueRef) {
+        let mut users = SmallVec::<[_; 8]>::from_slice(&[user]);
+        while let Some(user) = users.pop() {
+            // SAFETY: only users are asked for operands, and only a label for its function.
+            unsafe {
+                for index in 0..LLVMGetNumOperands(user).unsigned_abs() {
+                    let operand = LLVMGetOperand(user, index);
+                    if operand.is_null() || !LLVMIsAInstruction(operand).is_null() {
+                        continue;
+                    }
+                    if LLVMIsAConstant(operand).is_null() {
+                        self.found.has_assembly |= !LLVMIsAInlineAsm(operand).is_null();
+                    } else if LLVMIsAConstantInt(operand).is_null() && self.seen.insert(operand) {
+                        if !LLVMIsAGlobalValue(operand).is_null() {
+                            self.found.references.extend(self.source.id_of(operand));
+                        } else if !LLVMIsABlockAddress(operand).is_null() {
+                            let function = LLVMGetBlockAddressFunction(operand);
+                            self.found.ties.extend(self.source.id_of(function));
+                        } else {
+                            users.push(operand);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Notes the globals that hold the address of `block`. The bitcode reader has loaded them all.
+    unsafe fn holders_of_label(&mut self, block: LLVMValueRef) {
+        // SAFETY: every value has uses, and every instruction of a module a block and a function.
+        unsafe {
+            let users =
+                |value| list(LLVMGetFirstUse(value), LLVMGetNextUse).map(|it| LLVMGetUser(it));
+            let mut holders: Vec<_> =
+                users(block).filter(|&user| !LLVMIsABlockAddress(user).is_null()).collect();
+            let mut seen = HashSet::default();
+            while let Some(holder) = holders.pop() {
+                if LLVMIsAConstant(holder).is_null() {
+                    holders.push(LLVMGetBasicBlockParent(LLVMGetInstructionParent(holder)));
+                } else if matches!(
+                    LLVMGetValueKind(holder),
+                    LLVMFunctionValueKind | LLVMGlobalVariableValueKind | LLVMGlobalAliasValueKind
+                ) {
+                    self.found.ties.extend(self.source.id_of(holder));
+                } else {
+                    holders.extend(users(holder).filter(|&user| seen.insert(user)));
+                }
+            }
+        }
+    }
+
+    fn finish(self) -> Contents {
+        let mut found = self.found;
+        found.ties.sort_unstable();
+        found.ties.dedup();
+        found.calls.sort_by_key(|call| call.callee);
+        found.calls.dedup_by(|next, kept| {
+            let is_same = next.callee == kept.callee;
+            if is_same {
+                kept.chance = (kept.chance + next.chance).min(1.0);
+            }
+            is_same
+        });
+        found
+    }
+}
+
+/// # Safety
+///
+/// `block` is a block whose context this thread holds.
+unsafe fn is_dead_end(block: LLVMBasicBlockRef) -> bool {
+    // SAFETY: the terminator is an instruction, if there is one.
+    unsafe {
+        let exit = LLVMGetBasicBlockTerminator(block);
+        exit.is_null() || LLVMGetInstructionOpcode(exit) == LLVMUnreachable
+    }
+}

@@ -1,0 +1,59 @@
+use orc_jit::{Level, Name};
+
+use crate::support::{Recorder, add, jit, unary};
+
+/// Two exported functions, too large to share a piece, with an unoptimised helper in common.
+const SHARING: &str = "
+    @count = internal global i64 0
+    define internal i64 @helper(i64 %x) {
+      %slot = alloca i64  store i64 %x, ptr %slot  %y = load i64, ptr %slot
+      %z = atomicrmw add ptr @count, i64 %y monotonic  ret i64 %z }
+    define weak i64 @one(i64 %x) { %a = call i64 @helper(i64 %x)  %b = mul i64 %a, 3  ret i64 %b }
+    define weak i64 @two(i64 %x) { %a = call i64 @helper(i64 %x)  %b = mul i64 %a, 5  ret i64 %b }";
+
+#[test]
+fn a_small_module_stays_whole() {
+    let (jit, below) = (jit(), Recorder::new(Level::O0));
+    add(&jit, below.split(2000), SHARING);
+    assert_eq!(unary(&jit, "one").call(1), 0);
+    assert_eq!(below.pieces(), "helper one two");
+}
+
+#[test]
+fn unoptimised_callees_are_inlined_across_pieces() {
+    let (jit, below) = (jit(), Recorder::new(Level::O2));
+    add(&jit, below.split(1), SHARING);
+    assert_eq!([unary(&jit, "one").call(2), unary(&jit, "two").call(1)], [0, 10]);
+    assert_ne!(below.text_of("one"), below.text_of("two"));
+    for function in ["one", "two"] {
+        assert!(!below.text_of(function).contains("call i64"), "{}", below.text_of(function));
+    }
+}
+
+#[test]
+fn promoted_names_are_deterministic_hidden_and_never_clash() {
+    let texts = [(); 2].map(|()| {
+        let (jit, below) = (jit(), Recorder::new(Level::O0));
+        add(&jit, below.split(1), SHARING);
+        unary(&jit, "one");
+        assert!(jit.lookup("helper").is_err() && jit.lookup("count").is_err());
+        below.text_of("one")
+    });
+    assert_eq!(texts[0], texts[1]);
+
+    // The same bitcode twice, each copy with a symbol of its own to be looked up by.
+    let (jit, below) = (jit(), Recorder::new(Level::O0));
+    add(&jit, below.split(1), SHARING);
+    assert_eq!(unary(&jit, "two").call(7), 0);
+    jit.dylib().remove_symbols([Name::new("one")]).unwrap();
+    add(&jit, below.split(1), SHARING);
+    assert_eq!([unary(&jit, "one").call(1), unary(&jit, "two").call(1)], [0, 35]);
+}
+
+#[test]
+fn a_piece_that_fails_fails_the_module() {
+    let (jit, below) = (jit(), Recorder::new(Level::O0));
+    let broken = "declare void @absent()  define void @three() { call void @absent()  ret void }";
+    add(&jit, below.split(1), &format!("{SHARING} {broken}"));
+    assert!(jit.lookup("one").unwrap_err().to_string().contains("`absent`"));
+}

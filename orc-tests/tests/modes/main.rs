@@ -1,0 +1,8 @@
+//! Compiling modules in pieces: on all cores, on demand and in tiers.
+
+mod command;
+mod cutting;
+mod eager;
+mod lazy;
+mod support;
+mod tiers;

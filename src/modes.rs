@@ -1,0 +1,108 @@
+//! When modules are compiled, and on how many threads.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use orc_cod::{
+    BreakEven, DebugInfo, LazyLayer, LazyOptions, LikelyCallees, Partitioner, SplitLayer,
+    SplitOptions, TierPolicy, Tiers,
+};
+use orc_core::{Executor, FailureHandler, Layer};
+use orc_layers::{Level, Module, Passes};
+
+use crate::{Builder, Jit};
+
+/// When the functions of a module are compiled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// All of them, when any symbol of the module is needed.
+    #[default]
+    Eager,
+    /// Each when it is first called.
+    Lazy,
+    /// Each when it is first called, at level 0, and again at the JIT's level once it is hot.
+    Tiered,
+}
+
+/// What a [`Builder`] has been told about modes.
+#[derive(Clone, Default)]
+pub(crate) struct Modes {
+    mode: Mode,
+    partitioner: Option<Arc<dyn Partitioner>>,
+    tier_policy: Option<Arc<dyn TierPolicy>>,
+}
+
+/// What the layers of any mode are built on.
+pub(crate) struct Ground<'a> {
+    pub(crate) executor: &'a Arc<dyn Executor>,
+    pub(crate) on_failure: &'a FailureHandler,
+    pub(crate) jobs: NonZeroUsize,
+    pub(crate) level: Level,
+    pub(crate) passes: Passes,
+    /// Whether anything could read debug information.
+    pub(crate) is_observed: bool,
+}
+
+impl Modes {
+    /// The layer that modules enter, and the same again if it is lazy. `compile` makes the layers
+    /// that optimise and compile.
+    pub(crate) fn layers(
+        self,
+        ground: Ground<'_>,
+        compile: impl Fn(Level, Passes) -> Arc<dyn Layer<Module>>,
+    ) -> (Arc<dyn Layer<Module>>, Option<Arc<LazyLayer>>) {
+        let Ground { executor, on_failure, jobs, level, passes, is_observed } = ground;
+        let inlining = ![Passes::none(), Level::O0.into()].contains(&passes);
+        let debug_info = if is_observed { DebugInfo::Keep } else { DebugInfo::Strip };
+        // The first tier runs the passes only if there are none to speak of.
+        let quick = if inlining { Level::O0.into() } else { passes.clone() };
+        let next = compile(level, passes);
+        if self.mode == Mode::Eager {
+            let options =
+                SplitOptions { threads: jobs, inlining, debug_info, ..Default::default() };
+            return (Arc::new(SplitLayer::new(next, options)), None);
+        }
+        let has_tiers = self.mode == Mode::Tiered && (level > Level::O0 || inlining);
+        let options = LazyOptions {
+            partitioner: self.partitioner.unwrap_or_else(|| Arc::new(LikelyCallees)),
+            // One is the program's own.
+            idle_threads: jobs.get() - 1,
+            inlining,
+            debug_info,
+            on_failure: on_failure.clone(),
+            tiers: has_tiers.then(|| Tiers {
+                first: compile(Level::O0, quick),
+                policy: self.tier_policy.unwrap_or_else(|| Arc::new(BreakEven)),
+            }),
+        };
+        let lazy = Arc::new(LazyLayer::new(Arc::clone(executor), next, options));
+        (lazy.clone(), Some(lazy))
+    }
+}
+
+impl Builder {
+    /// When functions are compiled. By default, [eagerly](Mode::Eager).
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.modes.mode = mode;
+        self
+    }
+
+    /// What is compiled together, unless the mode is eager. By default, [`LikelyCallees`].
+    pub fn partitioner(mut self, partitioner: impl Partitioner) -> Self {
+        self.modes.partitioner = Some(Arc::new(partitioner));
+        self
+    }
+
+    /// When a function moves up in tiered mode. By default, [`BreakEven`].
+    pub fn tier_policy(mut self, policy: impl TierPolicy) -> Self {
+        self.modes.tier_policy = Some(Arc::new(policy));
+        self
+    }
+}
+
+impl Jit {
+    /// Takes hints, records first calls and moves functions up, unless the mode is eager.
+    pub fn lazy_layer(&self) -> Option<&LazyLayer> {
+        self.stack.lazy.as_deref()
+    }
+}
