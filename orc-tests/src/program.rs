@@ -53,6 +53,13 @@ impl Program {
             .flags(["-O2", "-fPIC"])
     }
 
+    /// Adds sources, last in link order.
+    #[must_use]
+    pub fn sources(mut self, sources: impl IntoIterator<Item = PathBuf>) -> Self {
+        self.sources.extend(sources);
+        self
+    }
+
     /// Changes the compiler.
     #[must_use]
     pub fn compiler(self, compiler: Compiler) -> Self {

@@ -32,6 +32,12 @@ pub fn lua_script() -> PathBuf {
     own_file("drivers/tour.lua")
 }
 
+/// Zstandard, in one file with a driver that compresses as many lines as its argument says.
+pub fn zstd() -> Program {
+    let directory = package_directory("zstd-sys").join("zstd/lib");
+    Program::new([own_file("drivers/zstd.c")]).flags([include(&directory)])
+}
+
 /// The `bzip2` command, with its own `main`.
 pub fn bzip2() -> Program {
     let sources = "blocksort bzip2 bzlib compress crctable decompress huffman randtable";

@@ -36,7 +36,7 @@ pub enum DebugInfo {
     Strip,
 }
 
-/// Bitcode, open in a context of its own. Bodies are parsed when first needed, and never changed.
+/// Bitcode, open in a context of its own. Bodies are parsed as needed, and use changes nothing.
 ///
 /// Pieces share that context, so open one reader for each thread that is to compile them.
 /// Methods that take a [`GlobalId`] panic if it is of a larger module.

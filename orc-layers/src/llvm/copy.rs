@@ -108,7 +108,9 @@ impl Copier<'_> {
             unsafe {
                 // All blocks come first, because any of the definitions may hold the address of one.
                 for (original, copy) in pairs.clone().filter(|it| it.0.kind() == Kind::Function) {
-                    shim::orc_copy_blocks(mapping.0, original.raw(), copy);
+                    // Moving is quicker, but a template is likely to be wanted again.
+                    let may_move = LLVMGetLinkage(copy) != LLVMAvailableExternallyLinkage;
+                    shim::orc_copy_blocks(mapping.0, original.raw(), copy, may_move);
                 }
                 pairs.for_each(|(from, to)| shim::orc_complete_copy(mapping.0, from.raw(), to));
             }

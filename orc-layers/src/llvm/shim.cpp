@@ -335,8 +335,15 @@ void orc_copy_group(LLVMValueRef from, LLVMValueRef to) {
   }
 }
 
-void orc_copy_blocks(Mapping *mapping, LLVMValueRef from, LLVMValueRef to) {
+void orc_copy_blocks(Mapping *mapping, LLVMValueRef from, LLVMValueRef to, bool mayMove) {
   Function &original = *unwrap<Function>(from), &copy = *unwrap<Function>(to);
+  copy.copyMetadata(&original, 0);
+  if (mayMove && none_of(original, [](BasicBlock &block) { return block.hasAddressTaken(); })) {
+    copy.stealArgumentListFrom(original);
+    copy.splice(copy.end(), &original);
+    original.clearMetadata();
+    return original.setIsMaterializable(true);
+  }
   for (auto [argument, counterpart] : zip(original.args(), copy.args()))
     mapping->known[&argument] = &counterpart;
   for (BasicBlock &block : original) {
@@ -347,9 +354,6 @@ void orc_copy_blocks(Mapping *mapping, LLVMValueRef from, LLVMValueRef to) {
 
 void orc_complete_copy(Mapping *mapping, LLVMValueRef from, LLVMValueRef to) {
   ValueMapper &mapper = mapping->mapper;
-  auto *object = dyn_cast<GlobalObject>(unwrap(to));
-  if (object)
-    object->copyMetadata(unwrap<GlobalObject>(from), 0);
   if (auto *function = dyn_cast<Function>(unwrap(to)))
     return mapper.remapFunction(*function);
   Constant *value = mapper.mapConstant(*cast<Constant>(unwrap<User>(from)->getOperand(0)));
@@ -357,8 +361,10 @@ void orc_complete_copy(Mapping *mapping, LLVMValueRef from, LLVMValueRef to) {
     variable->setInitializer(value);
   else
     unwrap<User>(to)->setOperand(0, value);
-  if (object)
+  if (auto *object = dyn_cast<GlobalObject>(unwrap(to))) {
+    object->copyMetadata(unwrap<GlobalObject>(from), 0);
     mapper.remapGlobalObjectMetadata(*object);
+  }
 }
 
 void orc_replace_uses(LLVMValueRef from, LLVMValueRef to, bool callsToo) {

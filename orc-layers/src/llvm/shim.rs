@@ -138,7 +138,13 @@ unsafe extern "C" {
     pub(super) fn orc_copy_thread_local_mode(from: LLVMValueRef, to: LLVMValueRef);
     pub(super) fn orc_copy_group(from: LLVMValueRef, to: LLVMValueRef);
     /// Copies a function's instructions, which go on using the original's values until completed.
-    pub(super) fn orc_copy_blocks(mapping: *mut Mapping, from: LLVMValueRef, to: LLVMValueRef);
+    /// If it moves them instead, the original is read from its bitcode again when next loaded.
+    pub(super) fn orc_copy_blocks(
+        mapping: *mut Mapping,
+        from: LLVMValueRef,
+        to: LLVMValueRef,
+        may_move: bool,
+    );
     /// Maps the operands and metadata of a definition.
     pub(super) fn orc_complete_copy(mapping: *mut Mapping, from: LLVMValueRef, to: LLVMValueRef);
     /// Leaves the addresses of a function's blocks, and metadata, as they are.

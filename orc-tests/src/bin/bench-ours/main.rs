@@ -3,6 +3,7 @@
 //! Figures go to standard error, a name and a number on each line. To profile a row, give `perf`
 //! the command that `cargo xtask bench --commands ROW` prints.
 
+mod first_call;
 mod modules;
 mod objects;
 mod symbols;
@@ -38,6 +39,8 @@ enum Workload {
     },
     /// Build, compile and call tiny modules
     TinyModules { count: u32, level: u8 },
+    /// Make first calls into a lazy module of this many functions
+    FirstCall { count: u32 },
     /// Define, resolve and remove a graph of units
     Units { count: u32, shape: units::Shape },
 }
@@ -55,6 +58,7 @@ fn main() -> Result<()> {
         Workload::TinyModules { count, level } => {
             modules::compile(count, Level::from_number(level).context("no such level")?)
         }
+        Workload::FirstCall { count } => first_call::call(count),
         Workload::Units { count, shape } => units::resolve_and_remove(count, shape),
     }
 }

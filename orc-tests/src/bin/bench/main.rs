@@ -1,6 +1,7 @@
 //! Measures this JIT beside LLVM's ORC, and holds each ratio against its target.
 
 mod measure;
+mod programs;
 mod rows;
 mod workload;
 
@@ -36,7 +37,7 @@ fn main() -> anyhow::Result<ExitCode> {
     let rows: Vec<_> = ROWS.iter().filter(|row| is_chosen(row.name)).collect();
     let mut bench = Bench::new(options.runs);
     if options.commands {
-        rows.iter().for_each(|row| bench.print_commands(row.workload));
+        rows.iter().for_each(|row| measure::print_commands(row.workload));
         return Ok(ExitCode::SUCCESS);
     }
 
@@ -55,5 +56,5 @@ fn main() -> anyhow::Result<ExitCode> {
 }
 
 fn print_line([name, title, against, ours, ratio, target, mark]: [&str; 7]) {
-    println!("{name:<11} {title:<41} {against:>19} {ours:>10} {ratio:>13} {target:>13}  {mark}");
+    println!("{name:<20} {title:<41} {against:>19} {ours:>10} {ratio:>13} {target:>13}  {mark}");
 }

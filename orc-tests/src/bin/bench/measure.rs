@@ -1,17 +1,15 @@
 //! Running the two sides in turn, and taking medians.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
-use std::process::Command;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use orc_tests::{Run, build_binary};
+use orc_tests::Run;
 
-use crate::workload::{Job, PEER, Workload};
+use crate::workload::{Side, Workload};
 
 /// Runs workloads, and remembers their figures for the rows that share one.
 pub(crate) struct Bench {
-    ours: PathBuf,
     runs: u16,
     measured: HashMap<Workload, Measurement>,
 }
@@ -29,7 +27,7 @@ pub(crate) struct Samples(HashMap<String, Vec<f64>>);
 
 impl Bench {
     pub(crate) fn new(runs: u16) -> Self {
-        Self { ours: build_binary("orc-tests", "bench-ours"), runs, measured: HashMap::new() }
+        Self { runs, measured: HashMap::new() }
     }
 
     pub(crate) fn measure(&mut self, workload: Workload) -> Result<&Measurement> {
@@ -39,46 +37,38 @@ impl Bench {
         Ok(&self.measured[&workload])
     }
 
-    pub(crate) fn print_commands(&self, workload: Workload) {
-        let job = workload.prepare();
-        println!("{:?}", self.our_command(&job));
-        workload.peer_modes().iter().for_each(|mode| println!("{:?}", peer_command(mode, &job)));
-    }
-
     /// Takes turns, so that a change in the machine's speed falls on both sides alike.
     fn alternate(&self, workload: Workload) -> Result<Measurement> {
-        let job = workload.prepare();
+        let mut job = workload.prepare();
         let mut ours = Samples::default();
-        let mut peers: Vec<_> =
-            workload.peer_modes().iter().map(|&mode| (mode, Samples::default())).collect();
+        let mut peers: Vec<_> = job.peers.iter().map(|peer| (peer.0, Samples::default())).collect();
         for _ in 0..if workload.is_exact() { 1 } else { self.runs } {
-            for (mode, samples) in &mut peers {
-                samples.record(&mut peer_command(mode, &job), &job)?;
+            for ((_, samples), (_, side)) in peers.iter_mut().zip(&mut job.peers) {
+                samples.record(side, &job.expected)?;
             }
-            ours.record(&mut self.our_command(&job), &job)?;
+            job.ours.iter_mut().try_for_each(|side| ours.record(side, &job.expected))?;
         }
         Ok(Measurement { ours, peers })
     }
-
-    fn our_command(&self, job: &Job) -> Command {
-        let mut command = Command::new(&self.ours);
-        command.args(&job.arguments);
-        command
-    }
 }
 
-fn peer_command(mode: &str, job: &Job) -> Command {
-    let mut command = Command::new(&*PEER);
-    command.arg(mode).args(&job.arguments);
-    command
+pub(crate) fn print_commands(workload: Workload) {
+    let job = workload.prepare();
+    let peers = job.peers.iter().map(|(_, side)| side);
+    job.ours.iter().chain(peers).for_each(|side| println!("{:?}", side.command));
 }
 
 impl Samples {
-    /// Runs `command`, checks its result, and keeps the figures on its standard error.
-    fn record(&mut self, command: &mut Command, job: &Job) -> Result<()> {
-        let outcome = command.outcome();
-        let is_right = outcome.status.success() && outcome.stdout == job.expected.as_bytes();
+    /// Runs a process, checks its result, and keeps the figures on its standard error.
+    fn record(&mut self, side: &mut Side, expected: &str) -> Result<()> {
+        let start = Instant::now();
+        let outcome = side.command.outcome();
+        let elapsed = start.elapsed().as_secs_f64();
+        let is_right = outcome.status.success() && outcome.stdout == expected.as_bytes();
         ensure!(is_right, "a run failed or gave a wrong result\n{outcome}");
+        for &figure in side.timed_as {
+            self.0.entry(figure.into()).or_default().push(elapsed);
+        }
         for (figure, value) in outcome.stderr.lines().filter_map(|line| line.split_once(' ')) {
             if let Ok(value) = value.parse() {
                 self.0.entry(figure.into()).or_default().push(value);

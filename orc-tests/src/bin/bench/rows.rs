@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::measure::{Bench, Measurement};
+use crate::programs::Subject::{self, Lua, LuaLong, Sqlite, Zstd};
 use crate::workload::{LIVE_OBJECTS, Workload};
 
 /// One line of the table.
@@ -30,12 +31,16 @@ enum Target {
     Beats(f64),
     /// All of [`LIVE_OBJECTS`], in fewer new mappings than this.
     FitsIn(f64),
-    /// At most [`FLAT`] times our own figure for a workload a tenth of the size.
-    FlatFrom(Workload),
+    /// At most [`FLAT`] times our own figure for a far smaller workload, of the size given.
+    FlatFrom(&'static str, Workload),
+    /// At most [`NEAR`] times as long as the native build takes.
+    NearNative,
 }
 
 /// Leaves room for a working set that outgrows the caches. Quadratic work would give 10.
 const FLAT: f64 = 2.0;
+
+const NEAR: f64 = 1.1;
 
 pub(crate) const ROWS: &[Row] = &[
     Row {
@@ -79,6 +84,47 @@ pub(crate) const ROWS: &[Row] = &[
     link("link-lua", "Link Lua", Workload::LinkLua, 6.0),
     tiny_modules("module-O0", "Build, compile and call a module, level 0", 0, 3.0),
     tiny_modules("module-O2", "Build, compile and call a module, level 2", 2, 2.0),
+    first_result(
+        "sqlite-eager",
+        "SQLite to first result, eager, level 2",
+        (Sqlite, "eager", 2),
+        1.7,
+    ),
+    first_result(
+        "sqlite-lazy-O0",
+        "SQLite to first result, lazy, level 0",
+        (Sqlite, "lazy", 0),
+        2.0,
+    ),
+    first_result(
+        "sqlite-lazy-O2",
+        "SQLite to first result, lazy, level 2",
+        (Sqlite, "lazy", 2),
+        2.5,
+    ),
+    first_result("sqlite-tiered", "SQLite to first result, tiered", (Sqlite, "tiered", 2), 10.0),
+    first_result("zstd-eager", "zstd to first result, eager, level 2", (Zstd, "eager", 2), 1.7),
+    first_result("zstd-lazy-O0", "zstd to first result, lazy, level 0", (Zstd, "lazy", 0), 2.0),
+    first_result("zstd-lazy-O2", "zstd to first result, lazy, level 2", (Zstd, "lazy", 2), 2.5),
+    first_result("zstd-tiered", "zstd to first result, tiered", (Zstd, "tiered", 2), 10.0),
+    warm("warm-sqlite-eager", "SQLite, warm, eager", Sqlite, "eager"),
+    warm("warm-sqlite-lazy", "SQLite, warm, lazy", Sqlite, "lazy"),
+    warm("warm-sqlite-tiered", "SQLite, warm, tiered", Sqlite, "tiered"),
+    warm("warm-zstd-eager", "zstd, warm, eager", Zstd, "eager"),
+    warm("warm-zstd-lazy", "zstd, warm, lazy", Zstd, "lazy"),
+    warm("warm-zstd-tiered", "zstd, warm, tiered", Zstd, "tiered"),
+    warm("warm-lua-eager", "Lua, script by script, warm, eager", Lua, "eager"),
+    warm("warm-lua-lazy", "Lua, script by script, warm, lazy", Lua, "lazy"),
+    warm("warm-lua-tiered", "Lua, script by script, warm, tiered", Lua, "tiered"),
+    warm("warm-lua-long", "Lua, one long script, warm, tiered", LuaLong, "tiered"),
+    Row {
+        name: "first-call",
+        title: "First call among 100,000 functions",
+        workload: Workload::FirstCall { functions: 100_000 },
+        figure: "call",
+        unit: Unit::Seconds,
+        target: Target::FlatFrom("1,000", Workload::FirstCall { functions: 1000 }),
+    },
     units("chain", "One unit in a chain of 100,000"),
     units("cycle", "One unit in a cycle of 100,000"),
     units("fan", "One unit in a fan of 100,000"),
@@ -103,9 +149,29 @@ const fn tiny_modules(name: &'static str, title: &'static str, level: u32, times
     Row { name, title, workload, figure: "module", unit: Unit::Seconds, target }
 }
 
+const fn first_result(
+    name: &'static str,
+    title: &'static str,
+    (subject, mode, level): (Subject, &'static str, u32),
+    times: f64,
+) -> Row {
+    let (workload, target) = (Workload::FirstResult { subject, level }, Target::Beats(times));
+    Row { name, title, workload, figure: mode, unit: Unit::Seconds, target }
+}
+
+const fn warm(
+    name: &'static str,
+    title: &'static str,
+    subject: Subject,
+    mode: &'static str,
+) -> Row {
+    let (workload, target) = (Workload::WarmSpeed { subject, mode }, Target::NearNative);
+    Row { name, title, workload, figure: "warm", unit: Unit::Seconds, target }
+}
+
 const fn units(shape: &'static str, title: &'static str) -> Row {
     let workload = Workload::Units { shape, count: 100_000 };
-    let target = Target::FlatFrom(Workload::Units { shape, count: 10_000 });
+    let target = Target::FlatFrom("10,000", Workload::Units { shape, count: 10_000 });
     Row { name: shape, title, workload, figure: "unit", unit: Unit::Seconds, target }
 }
 
@@ -134,10 +200,15 @@ impl Row {
                 let peer = self.best_peer(measurement)?;
                 (peer, format!("{mappings} mappings"), format!("all, in < {limit}"), is_met)
             }
-            Target::FlatFrom(smaller) => {
+            Target::NearNative => {
+                let native = self.best_peer(measurement)?;
+                let ratio = ours / native.1;
+                (native, format!("{ratio:.2}×"), format!("≤ {NEAR}×"), ratio <= NEAR)
+            }
+            Target::FlatFrom(size, smaller) => {
                 let base = bench.measure(smaller)?.ours.median(self.figure)?;
                 let growth = ours / base;
-                (("10,000", base), format!("{growth:.2}×"), format!("≤ {FLAT}×"), growth <= FLAT)
+                ((size, base), format!("{growth:.2}×"), format!("≤ {FLAT}×"), growth <= FLAT)
             }
         };
         let against = format!("{} ({source})", self.unit.show(other));

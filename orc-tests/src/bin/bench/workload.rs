@@ -1,11 +1,15 @@
 //! What one run does. Both sides take the same arguments and the same files.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use orc_tests::{Compiler, Form, Program, Run, cached, own_file, real};
+use orc_tests::{Compiler, Form, Program, Run, build_binary, cached, own_file, real};
+
+use crate::programs::{self, Subject};
+
+static OURS: LazyLock<PathBuf> = LazyLock::new(|| build_binary("orc-tests", "bench-ours"));
 
 /// The program that drives LLVM's ORC.
 pub(crate) static PEER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -31,13 +35,35 @@ pub(crate) enum Workload {
     LinkLua,
     TinyModules { level: u32 },
     Units { shape: &'static str, count: u32 },
+    FirstCall { functions: u32 },
+    FirstResult { subject: Subject, level: u32 },
+    WarmSpeed { subject: Subject, mode: &'static str },
 }
 
 /// A workload, ready to run.
 pub(crate) struct Job {
-    pub(crate) arguments: Vec<OsString>,
+    pub(crate) ours: Vec<Side>,
+    /// By the name of the configuration.
+    pub(crate) peers: Vec<(&'static str, Side)>,
     /// What a right run prints. Workloads that print nothing check their own results.
     pub(crate) expected: String,
+}
+
+/// One process of a job.
+pub(crate) struct Side {
+    pub(crate) command: Command,
+    /// The figures that its whole time counts as, beside those that it reports.
+    pub(crate) timed_as: &'static [&'static str],
+}
+
+impl Side {
+    pub(crate) fn new(command: Command) -> Self {
+        Self::timed(command, &[])
+    }
+
+    pub(crate) fn timed(command: Command, timed_as: &'static [&'static str]) -> Self {
+        Self { command, timed_as }
+    }
 }
 
 impl Workload {
@@ -49,11 +75,21 @@ impl Workload {
             Self::Lookup { threads } => Job::new("lookup", 10_000).arg(threads.to_string()),
             Self::TinyObjects => Job::new("tiny-objects", 10_000).arg(tiny_object()),
             Self::LiveObjects => Job::new("live-objects", LIVE_OBJECTS).arg(tiny_object()),
-            Self::Throws { objects } => Job::new("throws", objects).arg(tiny_object()),
+            // The peer cannot hold so many objects.
+            Self::Throws { objects } => Job::new("throws", objects).arg(tiny_object()).without_peer(),
             Self::LinkSqlite => Job::link(&real::sqlite(), real::SQLITE_QUERY.as_ref()),
             Self::LinkLua => Job::link(&real::lua(), real::lua_script().as_ref()),
             Self::TinyModules { level } => Job::new("tiny-modules", 1000).arg(level.to_string()),
-            Self::Units { shape, count } => Job::new("units", count).arg(shape),
+            // The peer crashes on long chains of units.
+            Self::Units { shape, count } => Job::new("units", count).arg(shape).without_peer(),
+            Self::FirstCall { functions } => Job::new("first-call", functions).without_peer(),
+            Self::FirstResult { subject, level: 0 } => {
+                programs::first_result(subject, 0, &["lazy"])
+            }
+            Self::FirstResult { subject, level } => {
+                programs::first_result(subject, level, &["eager", "lazy", "tiered"])
+            }
+            Self::WarmSpeed { subject, mode } => programs::warm_speed(subject, mode),
         }
     }
 
@@ -61,25 +97,28 @@ impl Workload {
     pub(crate) fn is_exact(self) -> bool {
         self == Self::LiveObjects
     }
-
-    /// The peer's configurations. It has none for long chains of units, on which it crashes, nor
-    /// for more objects than it can hold.
-    pub(crate) fn peer_modes(self) -> &'static [&'static str] {
-        match self {
-            Self::Units { .. } | Self::Throws { .. } => &[],
-            _ => &["default", "slab", "rtdyld"],
-        }
-    }
 }
 
 impl Job {
+    /// A workload of `bench-ours` and its twin.
     fn new(name: &str, count: u32) -> Self {
-        Self { arguments: vec![name.into(), count.to_string().into()], expected: String::new() }
+        let peers = ["default", "slab", "rtdyld"].map(|mode| {
+            let mut command = Command::new(&*PEER);
+            command.arg(mode);
+            (mode, Side::new(command))
+        });
+        let ours = vec![Side::new(Command::new(&*OURS))];
+        Self { ours, peers: peers.into(), expected: String::new() }.arg(name).arg(count.to_string())
     }
 
-    fn arg(mut self, argument: impl Into<OsString>) -> Self {
-        self.arguments.push(argument.into());
+    fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
+        let peers = self.peers.iter_mut().map(|(_, side)| side);
+        self.ours.iter_mut().chain(peers).for_each(|side| _ = side.command.arg(&argument));
         self
+    }
+
+    fn without_peer(self) -> Self {
+        Self { peers: Vec::new(), ..self }
     }
 
     fn link(program: &Program, argument: &OsStr) -> Self {
