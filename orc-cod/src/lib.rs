@@ -15,6 +15,7 @@
 
 mod anatomy;
 mod groups;
+mod handlers;
 mod lazy;
 mod names;
 mod piece;

@@ -1,9 +1,10 @@
 //! The names by which the pieces of a module know each other's local symbols.
 
 use orc_core::{Declaration, Error, Flags, Name, Responsibility, Result};
-use orc_layers::extract::{GlobalId, Linkage, Outline};
+use orc_layers::extract::{Entry, GlobalId, Linkage, Outline};
 
 use crate::anatomy::is_function;
+use crate::handlers::is_registrar;
 use crate::source::Source;
 
 /// What sets one module's promoted names apart from those of all others in its dylib.
@@ -37,7 +38,7 @@ impl Tag {
     /// What promotion adds to the name of a global.
     pub(crate) fn suffix(&self, outline: &Outline, id: GlobalId) -> String {
         match &outline[id] {
-            entry if entry.linkage != Linkage::Local => String::new(),
+            entry if !is_promoted(entry) => String::new(),
             entry if entry.name.is_empty() => format!("{}.{}", self.0, id.index()),
             _ => self.0.clone(),
         }
@@ -45,9 +46,9 @@ impl Tag {
 
     /// The symbol that other pieces know a global by.
     pub(crate) fn symbol(&self, outline: &Outline, id: GlobalId) -> Name {
-        match outline[id].linkage {
-            Linkage::Local => with_suffix(&outline[id].symbol, &self.suffix(outline, id)),
-            _ => outline[id].symbol.clone(),
+        match &outline[id] {
+            entry if is_promoted(entry) => with_suffix(&entry.symbol, &self.suffix(outline, id)),
+            entry => entry.symbol.clone(),
         }
     }
 
@@ -56,6 +57,10 @@ impl Tag {
         let flags = if is_function(&outline[id]) { Flags::CALLABLE } else { Flags::empty() };
         Declaration::new(self.symbol(outline, id), flags)
     }
+}
+
+fn is_promoted(entry: &Entry) -> bool {
+    entry.linkage == Linkage::Local || is_registrar(entry)
 }
 
 pub(crate) fn with_suffix(name: &Name, suffix: &str) -> Name {

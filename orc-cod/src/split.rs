@@ -11,6 +11,7 @@ use orc_layers::extract::{DebugInfo, Form, GlobalId, Linkage, Recipe};
 
 use crate::anatomy::{Anatomy, is_defined, is_indivisible};
 use crate::groups::Groups;
+use crate::handlers;
 use crate::names::Tag;
 use crate::piece::{Piece, SMALL_CALLEE};
 use crate::source::{Lease, Source};
@@ -80,6 +81,7 @@ impl SplitLayer {
         let tag = Tag::reserve(&source, all)?;
         let promoted = source.outline.ids().filter(|id| shared.contains(id));
         all.claim(promoted.map(|id| tag.declaration(&source.outline, id)))?;
+        all.claim(handlers::declarations(&source.outline, &tag))?;
         Ok(Some(Plan { next: Arc::clone(&self.next), source, anatomy, tag, pieces, shared }))
     }
 }
@@ -232,7 +234,9 @@ impl Plan {
         };
         let suffix = |id| self.tag.suffix(&self.source.outline, id);
         let mut recipe = Recipe::new(&piece.members, &form);
+        let prelude = (index == 0).then(|| handlers::forwarders(&self.source.outline, &self.tag));
         (recipe.suffix, recipe.is_principal) = (&suffix, index == 0);
+        recipe.prelude = prelude.as_deref().unwrap_or_default();
         match lease.copy(&recipe) {
             Ok(module) => self.next.emit(responsibility, module),
             Err(error) => responsibility.fail(error),

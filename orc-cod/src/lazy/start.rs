@@ -12,6 +12,7 @@ use orc_layers::extract::{Form, GlobalId, GlobalKind, Linkage, Recipe};
 use super::compile::{Reason, Tier, report};
 use super::{LazyModule, Shared, counters};
 use crate::anatomy::{Anatomy, is_defined, is_function, is_indivisible};
+use crate::handlers;
 use crate::names::Tag;
 use crate::piece::Piece;
 use crate::source::Source;
@@ -82,6 +83,7 @@ impl Start {
         let helpers =
             counters::symbols(&module).map(|name| Declaration::new(name, Flags::CALLABLE));
         all.claim(claimed.map(|&id| module.tag.declaration(outline, id)).chain(helpers))?;
+        all.claim(handlers::declarations(outline, &module.tag))?;
         module.furnish_annex(private.into_iter().filter(is_local))?;
 
         let stubs = stubs.into_iter().map(|id| (module.tag.symbol(outline, id), id)).collect();
@@ -125,7 +127,8 @@ impl Start {
             true => Form::Exported,
             false => Form::Definition,
         };
-        let (suffix, prelude) = (|id| module.tag.suffix(outline, id), counters::prelude(module));
+        let suffix = |id| module.tag.suffix(outline, id);
+        let prelude = handlers::forwarders(outline, &module.tag) + &counters::prelude(module);
         let mut recipe = Recipe::new(&principal.members, &form);
         (recipe.suffix, recipe.is_principal, recipe.prelude) = (&suffix, true, &prelude);
         match lease.copy(&recipe) {

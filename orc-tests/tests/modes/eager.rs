@@ -1,3 +1,8 @@
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use orc_jit::orc_core::Layer;
 use orc_jit::{Level, Name};
 
 use crate::support::{Recorder, add, jit, unary};
@@ -56,4 +61,30 @@ fn a_piece_that_fails_fails_the_module() {
     let broken = "declare void @absent()  define void @three() { call void @absent()  ret void }";
     add(&jit, below.split(1), &format!("{SHARING} {broken}"));
     assert!(jit.lookup("one").unwrap_err().to_string().contains("`absent`"));
+}
+
+#[test]
+fn exit_handlers_of_different_pieces_run_newest_first_on_removal() {
+    static ORDER: AtomicI64 = AtomicI64::new(0);
+    extern "C" fn note(digit: i64) {
+        ORDER.store(ORDER.load(SeqCst) * 10 + digit, SeqCst);
+    }
+    let text = "
+        @__dso_handle = external hidden global i8
+        declare void @note(i64)  declare i32 @atexit(ptr)  declare i32 @__cxa_atexit(ptr, ptr, ptr)
+        define internal void @nine() { call void @note(i64 9)  ret void }
+        define i64 @plain(i64 %x) { call i32 @atexit(ptr @nine)  ret i64 0 }
+        define i64 @with(i64 %x) { %digit = inttoptr i64 %x to ptr
+          call i32 @__cxa_atexit(ptr @note, ptr %digit, ptr @__dso_handle)  ret i64 0 }";
+    let below = Recorder::new(Level::O0);
+    for layer in [below.split(1) as Arc<dyn Layer<_>>, below.lazy(<_>::default())] {
+        let jit = jit();
+        jit.define_function("note", note as extern "C" fn(i64)).unwrap();
+        let tracker = add(&jit, layer, text);
+        for (function, digit) in [("with", 1), ("plain", 0), ("with", 2)] {
+            unary(&jit, function).call(digit);
+        }
+        tracker.remove();
+        assert_eq!(ORDER.swap(0, SeqCst), 291);
+    }
 }
