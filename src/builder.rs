@@ -104,7 +104,10 @@ impl Builder {
             Arc::new(hooks.fold(linker, ObjectLinker::with_hook))
         });
         #[cfg(feature = "llvm")]
-        let target = executor.remote_triple().filter(|_| !self.tools.mirrors_host).map_or(Ok(Target::host()), Target::new)?;
+        let target = executor
+            .remote_triple()
+            .filter(|_| !self.tools.mirrors_host)
+            .map_or(Ok(Target::host()), Target::new)?;
         #[cfg(feature = "llvm")]
         let (modules, lazy) = self.modes.layers(ground, |level, passes| {
             let compiler = LlvmCompiler::new(target.clone(), level);

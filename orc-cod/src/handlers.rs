@@ -22,12 +22,12 @@ pub(crate) fn declarations(outline: &Outline, tag: &Tag) -> impl Iterator<Item =
     registrars.map(|id| Declaration::new(tag.symbol(outline, id), Flags::CALLABLE))
 }
 
-/// IR text for the principal piece. `\01` keeps these names apart from those that it has already.
+/// IR text for the principal piece.
 pub(crate) fn forwarders(outline: &Outline, tag: &Tag) -> String {
     let forwarder = |id| {
         let entry = &outline[id];
         let [real, ours] = [&entry.symbol, &tag.symbol(outline, id)]
-            .map(|symbol| format!(r#"@"\01{}""#, symbol.as_bytes().escape_ascii()));
+            .map(|symbol| format!(r#"@"{}""#, symbol.as_bytes().escape_ascii()));
         if *entry.name == *PLAIN {
             return format!(
                 "declare i32 {real}(ptr)
@@ -37,12 +37,11 @@ pub(crate) fn forwarders(outline: &Outline, tag: &Tag) -> String {
                  }}\n"
             );
         }
-        let handle = real.replace("__cxa_atexit", "__dso_handle");
         format!(
-            "{handle} = external global i8
+            "@__dso_handle = external global i8
              declare i32 {real}(ptr, ptr, ptr)
              define i32 {ours}(ptr %handler, ptr %argument, ptr %theirs) {{
-               %status = call i32 {real}(ptr %handler, ptr %argument, ptr {handle})
+               %status = call i32 {real}(ptr %handler, ptr %argument, ptr @__dso_handle)
                ret i32 %status
              }}\n"
         )

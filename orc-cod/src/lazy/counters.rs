@@ -30,16 +30,16 @@ pub(super) fn symbols(module: &LazyModule) -> impl Iterator<Item = Name> {
     [nothing(&module.tag)].into_iter().chain(tick)
 }
 
-/// The functions that are added to a module's principal piece. `\01` stops a name being mangled.
+/// The functions that are added to a module's principal piece.
 ///
 /// Threads that race lose ticks, but whichever takes the count to zero gives the signal.
 pub(super) fn prelude(module: &LazyModule) -> String {
     let [nothing, tick] = [NOTHING, TICK].map(|name| module.tag.helper(name));
-    let mut text = format!(r#"define void @"\01{nothing}"() nounwind {{ ret void }}"#);
+    let mut text = format!(r#"define void @"{nothing}"() nounwind {{ ret void }}"#);
     if module.layer.options.tiers.is_some() {
         text += &format!(
             r#"
-            define void @"\01{tick}"(ptr %counter, ptr %signal) {{
+            define void @"{tick}"(ptr %counter, ptr %signal) {{
               %before = load atomic i64, ptr %counter monotonic, align 8
               %after = sub i64 %before, 1
               store atomic i64 %after, ptr %counter monotonic, align 8
@@ -72,7 +72,7 @@ pub(super) fn add(
         Err(error) => return Err(error),
     }
     let [tick, signal] = [module.tag.helper(TICK), signal]
-        .map(|name| CString::new(format!("\u{1}{name}")).expect("a tag has no zero in it"));
+        .map(|name| CString::new(name).expect("a tag has no zero in it"));
     let name = module.body_name_in_ir(function, Reason::Called);
 
     // SAFETY: every handle is of the piece or its context, and each array has its length with it.

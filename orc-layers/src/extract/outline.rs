@@ -46,7 +46,7 @@ impl std::ops::Index<GlobalId> for Outline {
 pub struct Entry {
     /// Its name in the IR, which may be empty.
     pub name: Box<[u8]>,
-    /// The same as a linker sees it. A suffix to the one is a suffix to the other.
+    /// The same as lookups see it. A suffix to the one is a suffix to the other.
     pub symbol: Name,
     /// What it is.
     pub kind: GlobalKind,

@@ -159,7 +159,13 @@ impl Copier<'_> {
     fn declare(&self, id: GlobalId) -> LLVMValueRef {
         let name = self.common_name(id);
         // SAFETY: the global and the module share a context.
-        unsafe { shim::orc_declare_like(self.original(id).raw(), self.into.raw(), (&name).into()) }
+        unsafe {
+            let into = self.into.raw();
+            match LLVMGetNamedGlobalWithLength(into, name.as_ptr().cast(), name.len()) {
+                of_prelude if !of_prelude.is_null() => of_prelude,
+                _ => shim::orc_declare_like(self.original(id).raw(), into, (&name).into()),
+            }
+        }
     }
 
     fn create(&self, id: GlobalId, form: Form) -> LLVMValueRef {
