@@ -85,6 +85,8 @@ fn exit_handlers_of_different_pieces_run_newest_first_on_removal() {
             unary(&jit, function).call(digit);
         }
         tracker.remove();
+        // A worker may yet hold the code, and this waits for it.
+        drop(jit);
         assert_eq!(ORDER.swap(0, SeqCst), 291);
     }
 }
