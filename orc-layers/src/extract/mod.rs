@@ -103,7 +103,7 @@ pub struct Recipe<'a> {
     /// Whether the piece gets what a module has only once: its assembly, and the debug information
     /// that belongs to no function.
     pub is_principal: bool,
-    /// IR text that the piece starts with. Of the module's names, it may have only variables'.
+    /// IR text that the piece starts with. Its globals stand in for declarations of their names.
     pub prelude: &'a str,
 }
 

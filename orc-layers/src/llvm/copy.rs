@@ -161,10 +161,11 @@ impl Copier<'_> {
         // SAFETY: the global and the module share a context.
         unsafe {
             let into = self.into.raw();
-            match LLVMGetNamedGlobalWithLength(into, name.as_ptr().cast(), name.len()) {
-                of_prelude if !of_prelude.is_null() => of_prelude,
-                _ => shim::orc_declare_like(self.original(id).raw(), into, (&name).into()),
-            }
+            let of_prelude = [LLVMGetNamedFunctionWithLength, LLVMGetNamedGlobalWithLength]
+                .map(|find| find(into, name.as_ptr().cast(), name.len()));
+            (of_prelude.into_iter().find(|found| !found.is_null())).unwrap_or_else(|| {
+                shim::orc_declare_like(self.original(id).raw(), into, (&name).into())
+            })
         }
     }
 
