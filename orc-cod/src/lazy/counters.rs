@@ -33,9 +33,19 @@ pub(super) fn symbols(module: &LazyModule) -> impl Iterator<Item = Name> {
 /// The functions that are added to a module's principal piece.
 ///
 /// Threads that race lose ticks, but whichever takes the count to zero gives the signal.
+///
+/// The `switch` takes even level 0 through LLVM's general instruction selector. That makes its
+/// static tables now, before the program registers an exit handler, so that they are destroyed only
+/// after the handler has made its first calls.
 pub(super) fn prelude(module: &LazyModule) -> String {
     let [nothing, tick] = [NOTHING, TICK].map(|name| module.tag.helper(name));
-    let mut text = format!(r#"define void @"{nothing}"() nounwind {{ ret void }}"#);
+    let mut text = format!(
+        r#"define void @"{nothing}"() nounwind {{
+             switch i8 0, label %end [i8 1, label %end]
+           end:
+             ret void
+           }}"#
+    );
     if module.layer.options.tiers.is_some() {
         text += &format!(
             r#"

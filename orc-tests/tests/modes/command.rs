@@ -66,3 +66,21 @@ fn assembly_finds_local_symbols_by_their_names() {
         fixture.orc(&format!("run --mode {mode} main.bc")).prints("42\n");
     }
 }
+
+#[test]
+fn a_destructor_can_make_first_calls() {
+    let fixture = Fixture::new(
+        r#"//- main.c
+           #include <stdio.h>
+           volatile int choice = 2;
+           static const char *name(int n) { switch (n) { case 1: return "one"; case 2: return "two"; } return ""; }
+           static void late(void) { switch (choice) { case 2: printf("%.1f\n", choice / 4.0); } }
+           __attribute__((destructor)) static void end(void) { late(); }
+           int main(void) { puts(name(choice)); }"#,
+    )
+    .build("$CC -O0 -c -emit-llvm main.c");
+    for options in ["lazy -O0", "lazy", "tiered"] {
+        let command = format!("env MALLOC_PERTURB_=165 $ORC run --jobs 1 --mode {options} main.bc");
+        fixture.sh(&command).prints("two\n0.5\n");
+    }
+}

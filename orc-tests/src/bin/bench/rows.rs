@@ -78,7 +78,7 @@ pub(crate) const ROWS: &[Row] = &[
         workload: Workload::Throws { objects: 100_000 },
         figure: "throw",
         unit: Unit::Seconds,
-        target: Target::FlatFrom(Workload::Throws { objects: 10_000 }),
+        target: Target::FlatFrom("10,000", Workload::Throws { objects: 10_000 }),
     },
     link("link-sqlite", "Link SQLite", Workload::LinkSqlite, 4.0),
     link("link-lua", "Link Lua", Workload::LinkLua, 6.0),

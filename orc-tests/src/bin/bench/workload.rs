@@ -76,7 +76,9 @@ impl Workload {
             Self::TinyObjects => Job::new("tiny-objects", 10_000).arg(tiny_object()),
             Self::LiveObjects => Job::new("live-objects", LIVE_OBJECTS).arg(tiny_object()),
             // The peer cannot hold so many objects.
-            Self::Throws { objects } => Job::new("throws", objects).arg(tiny_object()).without_peer(),
+            Self::Throws { objects } => {
+                Job::new("throws", objects).arg(tiny_object()).without_peer()
+            }
             Self::LinkSqlite => Job::link(&real::sqlite(), real::SQLITE_QUERY.as_ref()),
             Self::LinkLua => Job::link(&real::lua(), real::lua_script().as_ref()),
             Self::TinyModules { level } => Job::new("tiny-modules", 1000).arg(level.to_string()),
