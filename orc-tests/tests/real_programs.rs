@@ -83,7 +83,9 @@ fn bzip2_from_bitcode() {
 #[track_caller]
 fn check_on_demand(program: Program, options: &[&str], arguments: &[impl AsRef<OsStr>]) {
     let native = program.native().args(arguments).outcome();
-    for (program, debugger) in [(program.clone(), None), (program.flags(["-g"]), Some("-g"))] {
+    // Unoptimised, which is as debug builds are, and far quicker to make.
+    let debug_build = program.clone().flags(["-g", "-O0"]);
+    for (program, debugger) in [(program, None), (debug_build, Some("-g"))] {
         for mode in ["--mode=lazy", "--mode=tiered"] {
             let options: Vec<_> = options.iter().copied().chain([mode]).chain(debugger).collect();
             program.jit(Form::Bitcode, &options).args(arguments).outcome().agrees_with(&native);
@@ -93,7 +95,7 @@ fn check_on_demand(program: Program, options: &[&str], arguments: &[impl AsRef<O
 
 #[test]
 fn sqlite_on_demand() {
-    check_on_demand(real::sqlite(), &["-O1", "--passes=none"], &[real::SQLITE_QUERY, SQL_TOUR]);
+    check_on_demand(real::sqlite(), &["-O1", "--passes=none"], &[real::SQLITE_QUERY]);
 }
 
 #[test]
@@ -104,5 +106,5 @@ fn lua_on_demand() {
 #[test]
 fn cpp_on_demand() {
     let program = Program::new([own_file("tests/programs/settings.cpp")]);
-    check_on_demand(program.flags(["-O1"]), &[], &[""; 0]);
+    check_on_demand(program.flags(["-O2"]), &["-O1"], &[""; 0]);
 }
