@@ -34,6 +34,8 @@ pub(super) struct Reference<'a> {
     pub(super) addend: u64,
     /// Otherwise it is part of an access to a thread-local variable.
     pub(super) is_address: bool,
+    /// Whether the object itself has the symbol as a weak or a unique one.
+    pub(super) is_weak: bool,
 }
 
 /// A word of an [`Image`].
@@ -164,6 +166,7 @@ impl Image {
                 name: name.to_bytes(),
                 word: self.word(self.displacement.wrapping_add(at)),
                 addend,
+                is_weak: symbol.st_info >> 4 != elf::STB_GLOBAL.0,
                 is_address: ADDRESS_RELOCATIONS.contains(&(info as u32)),
             })
         })

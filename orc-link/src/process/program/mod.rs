@@ -88,12 +88,12 @@ pub(super) unsafe fn dedicate(paths: &[PathBuf]) -> Result<Vec<LibraryReference>
     let (mut images, mut libraries) = (Image::all(), Vec::new());
     scope.iter().for_each(|object| move_with_dependencies(object, &mut images, &mut libraries));
     postponed.sort_by_key(|it| libraries.iter().position(|image| image.identity() == it.library));
-    let references = libraries
-        .iter()
-        .flat_map(Image::references)
+    let program = Program { scope, libraries, postponed };
+    let references = (program.libraries.iter())
+        .flat_map(|image| program.replaceable(image))
         .map(|it| LibraryReference { name: Name::new(it.name), is_undefined: is_undefined(&it) });
     let references = references.collect();
-    PROGRAM.set(Program { scope, libraries, postponed }).map_err(|_| Refusal::Taken)?;
+    PROGRAM.set(program).map_err(|_| Refusal::Taken)?;
     // The program must not find the message of a failed search waiting for it.
     // SAFETY: `dlerror` has no preconditions.
     unsafe { libc::dlerror() };
@@ -147,6 +147,17 @@ pub(super) unsafe fn start(
 }
 
 impl Program {
+    /// Whether the JIT uses the library too.
+    fn is_shared(&self, image: &Image) -> bool {
+        self.postponed.iter().all(|it| it.library != image.identity())
+    }
+
+    /// Leaves out the thousands of templates that a running C++ library has its own copies of.
+    fn replaceable<'a>(&self, image: &'a Image) -> impl Iterator<Item = Reference<'a>> + use<'a> {
+        let is_shared = self.is_shared(image);
+        image.references().filter(move |it| !(is_shared && is_inline(it.name, it.is_weak)))
+    }
+
     /// Each word to change, its new value, and whether the JIT shares its library.
     ///
     /// # Safety
@@ -160,11 +171,11 @@ impl Program {
             definitions.iter().map(|(name, it)| (name.as_bytes(), it)).collect();
         let mut bindings = Vec::new();
         for image in &self.libraries {
-            let is_shared = self.postponed.iter().all(|it| it.library != image.identity());
+            let is_shared = self.is_shared(image);
             if is_shared && definitions.is_empty() {
                 continue;
             }
-            for reference in image.references() {
+            for reference in self.replaceable(image) {
                 let culprits = || (image.name.clone(), Name::new(reference.name));
                 let address = match definitions.get(reference.name) {
                     None if is_undefined(&reference) => {
@@ -173,7 +184,12 @@ impl Program {
                     }
                     None => continue,
                     // The library's copy of an inline variable is in use already.
-                    Some(it) if is_shared && is_inline(reference.name, it.flags) => continue,
+                    Some(it)
+                        if is_shared
+                            && is_inline(reference.name, it.flags.contains(Flags::WEAK)) =>
+                    {
+                        continue;
+                    }
                     Some(it) => match (it.value, reference.is_address) {
                         // SAFETY: as the caller promises.
                         (Value::Address(free), true) if is_shared && reference.name == b"free" => unsafe {
@@ -200,10 +216,10 @@ impl Program {
 }
 
 /// Whether this is one of many equal definitions, as C++ makes of templates and inline entities.
-fn is_inline(name: &[u8], flags: Flags) -> bool {
+fn is_inline(name: &[u8], is_weak: bool) -> bool {
     let is_new_or_delete =
         [b"_Znw", b"_Zna", b"_Zdl", b"_Zda"].iter().any(|prefix| name.starts_with(*prefix));
-    flags.contains(Flags::WEAK) && name.starts_with(b"_Z") && !is_new_or_delete
+    is_weak && name.starts_with(b"_Z") && !is_new_or_delete
 }
 
 /// Makes the C library's messages begin with `argv[0]`.
