@@ -118,6 +118,19 @@ impl Selection<'_> {
     }
 }
 
+/// LLVM would pass its blocks to the program's functions, and could not compile those without them.
+#[cfg(feature = "llvm")]
+#[derive(Debug, thiserror::Error)]
+#[error("a program that replaces the allocator can be run only in eager mode")]
+struct ReplacedAllocator;
+
+#[cfg(feature = "llvm")]
+fn is_allocator(name: &Name) -> bool {
+    let name = name.as_bytes();
+    matches!(name, b"malloc" | b"calloc" | b"realloc" | b"free")
+        || [b"_Znw", b"_Zna", b"_Zdl", b"_Zda"].iter().any(|operator| name.starts_with(*operator))
+}
+
 impl Jit {
     /// Adds `inputs` as one program, whose entry point will be `entry`. If that fails, none of
     /// its code stays, though its shared libraries do.
@@ -143,7 +156,8 @@ impl Jit {
     ///
     /// As for those two. The program must be sound as part of every library that it replaces
     /// something of, and the JIT must never be dropped. If the program replaces `malloc` or
-    /// `operator new`, the process may do nothing else but run it and exit.
+    /// `operator new`, the process may do nothing else but run it and exit, and a mode that
+    /// compiles while it runs is an error.
     pub unsafe fn run_program(
         &self,
         inputs: Vec<Input>,
@@ -163,6 +177,12 @@ impl Jit {
             let undefined = references.iter().filter(|it| it.is_undefined).map(|it| &it.name);
             self.add_needed(inputs, [&entry].into_iter().chain(undefined).cloned().collect())?;
             let definitions = self.link_program(&entry, references)?;
+            #[cfg(feature = "llvm")]
+            if self.stack.lazy.is_some()
+                && let Some((name, _)) = definitions.iter().find(|(name, _)| is_allocator(name))
+            {
+                return Err(Error::failed(name, ReplacedAllocator));
+            }
             self.executor.set_arguments(arguments).map_err(blame)?;
             self.executor.start_libraries(&definitions).map_err(blame)?;
             self.enter(entry)

@@ -50,7 +50,8 @@ fn the_cpp_library_uses_the_programs_operator_new() {
     )
     .build("$CXX -c main.cpp; $CXX -c -emit-llvm main.cpp");
     check(&fixture, "main.o -lstdc++", "303 1\n");
-    fixture.orc("run main.bc -lstdc++").prints("303 1\n");
+    fixture.orc("run main.bc").prints("303 1\n");
+    fixture.orc("run --mode lazy main.bc -lstdc++").refuses(&["allocator", "eager"]);
 }
 
 #[test]
@@ -90,6 +91,7 @@ fn the_c_library_uses_the_programs_malloc_and_gives_it_no_other_block() {
     .build("$CC -fno-builtin -c main.c; $CC -fno-builtin -c -emit-llvm main.c");
     check(&fixture, "main.o", "1\n");
     fixture.orc("run main.bc").prints("1\n");
+    fixture.orc("run --mode tiered main.bc").refuses(&["allocator", "eager"]);
 }
 
 #[test]
@@ -142,6 +144,14 @@ fn a_library_uses_the_program_its_archives_and_later_libraries_from_start_to_end
         let expected = "up 10\nprogram up\n23\nprogram down\ndown 10\n";
         check(&fixture, &format!("main.o library.so {provider}"), expected);
     }
+}
+
+#[test]
+fn a_library_calls_functions_that_are_not_compiled_yet() {
+    callbacks()
+        .build("$CC -c -emit-llvm main.c callback.c")
+        .orc("run --mode lazy main.bc library.so callback.bc")
+        .prints("up 10\nprogram up\n23\nprogram down\ndown 10\n");
 }
 
 #[test]

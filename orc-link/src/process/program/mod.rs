@@ -24,8 +24,9 @@ use super::call::call;
 use super::loader::{LIBGCC, SharedObject};
 use super::{arch, errno};
 
-/// What a compiler links with unasked. Those that are loaded are the program's too.
-const RUNTIME: [&CStr; 4] = [c"libstdc++.so.6", c"libm.so.6", LIBGCC, c"libc.so.6"];
+const LIBC: &CStr = c"libc.so.6";
+/// What a C++ compiler links with unasked. A program may use those that are loaded.
+const RUNTIME: [&CStr; 3] = [c"libstdc++.so.6", c"libm.so.6", LIBGCC];
 
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
@@ -48,6 +49,9 @@ struct Program {
     scope: Vec<SharedObject>,
     /// All its libraries, each after those that it depends on.
     libraries: Vec<Image>,
+    /// Those of [`RUNTIME`] that it did not ask for. It may be a C program, whose own `read` or
+    /// `log` must not reach them.
+    assumed: Vec<Address>,
     /// Those that were loaded for it, in the same order.
     postponed: Vec<Postponed>,
 }
@@ -83,12 +87,18 @@ pub(super) unsafe fn dedicate(paths: &[PathBuf]) -> Result<Vec<LibraryReference>
         let loaded = unsafe { load::load(&preloaded, paths) }?;
         (scope, postponed) = (vec![loaded.0], loaded.1);
     }
-    scope.extend(RUNTIME.into_iter().filter_map(SharedObject::already_loaded));
+    scope.extend(SharedObject::already_loaded(LIBC));
 
     let (mut images, mut libraries) = (Image::all(), Vec::new());
     scope.iter().for_each(|object| move_with_dependencies(object, &mut images, &mut libraries));
+    let asked_for = libraries.len();
+    for object in RUNTIME.into_iter().filter_map(SharedObject::already_loaded) {
+        move_with_dependencies(&object, &mut images, &mut libraries);
+        scope.push(object);
+    }
+    let assumed = libraries[asked_for..].iter().map(Image::identity).collect();
     postponed.sort_by_key(|it| libraries.iter().position(|image| image.identity() == it.library));
-    let program = Program { scope, libraries, postponed };
+    let program = Program { scope, libraries, assumed, postponed };
     let references = (program.libraries.iter())
         .flat_map(|image| program.replaceable(image))
         .map(|it| LibraryReference { name: Name::new(it.name), is_undefined: is_undefined(&it) });
@@ -155,7 +165,11 @@ impl Program {
     /// Leaves out the thousands of templates that a running C++ library has its own copies of.
     fn replaceable<'a>(&self, image: &'a Image) -> impl Iterator<Item = Reference<'a>> + use<'a> {
         let is_shared = self.is_shared(image);
-        image.references().filter(move |it| !(is_shared && is_inline(it.name, it.is_weak)))
+        let is_assumed = self.assumed.contains(&image.identity());
+        image
+            .references()
+            .filter(move |it| !is_assumed || it.name.starts_with(b"_Z"))
+            .filter(move |it| !(is_shared && is_inline(it.name, it.is_weak)))
     }
 
     /// Each word to change, its new value, and whether the JIT shares its library.
