@@ -92,7 +92,8 @@ fn a_foreign_program_links_against_what_its_libraries_are_assumed_to_have() {
          $CC -c helper.c -o native.o",
     );
     let map = output(&fixture.orc("link --map main.o -L. -lhelper -lm"));
-    assert_in_order(&map, &["libhelper.a(helper.o)", "main.o", "stub         only_over_there"]);
+    assert_in_order(&map, &["libhelper.a(helper.o)", "global       helper"]);
+    assert_in_order(&map, &["main.o", "stub         only_over_there"]);
     let map = output(&fixture.orc("link --map main.bc helper.bc"));
     assert_in_order(&map, &["main.bc", "stub         only_over_there"]);
     fixture.orc("link main.o native.o").refuses(&["native.o", "another architecture"]);

@@ -23,7 +23,10 @@ const SKIPS: &[(&str, &[&str])] = &[
         ],
     ),
     ("it would measure the emulator's memory", &["pages_between_live_objects"]),
-    ("the emulator itself needs a descriptor to end a thread", &["no_descriptor_is_needed"]),
+    (
+        "the emulator itself needs a descriptor to end a thread",
+        &["no_descriptor_is_needed", "two_plugins"],
+    ),
     ("gdb cannot trace an emulated process", &["a_debugger"]),
     (
         "their size costs the emulator minutes",
