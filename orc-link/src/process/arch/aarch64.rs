@@ -103,7 +103,8 @@ pub(in crate::process) unsafe extern "C-unwind" fn call_guarded(
 /// `exception` must be in flight. None of the frames above is unwound.
 #[unsafe(naked)]
 pub(in crate::process) unsafe extern "C" fn resume_at_end_of_stack(exception: *mut c_void) -> ! {
-    unsafe extern "C" {
+    // Declared as plain "C", it would be taken not to unwind wherever the compiler calls it too.
+    unsafe extern "C-unwind" {
         fn _Unwind_Resume(exception: *mut c_void) -> !;
     }
     naked_asm!(
