@@ -53,7 +53,8 @@ pub(super) fn check(sh: &Shell, toolchain: &Toolchain) -> Result<()> {
         .run()?;
     let usual = toolchain.emulator();
     programs(sh, &usual, "aarch64").run()?;
-    programs(sh, &usual, "cases").args(["--skip", "::bitcode"]).run()?;
+    let from_ir = ["::bitcode", "::lazy::", "::tiered::"];
+    programs(sh, &usual, "cases").args(from_ir.iter().flat_map(|name| ["--skip", name])).run()?;
     programs(sh, &usual, "real_programs").arg("from_objects").run()?;
     for size in [16 << 10, 64 << 10] {
         let emulator = toolchain.emulator_with_pages(size);
