@@ -9,6 +9,7 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 
+use std::ffi::c_int;
 use std::io::{self, Write as _};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -203,5 +204,32 @@ pub(crate) fn on_large_stack<R>(work: impl FnOnce() -> R) -> R {
 
 /// What the architecture's routine calls once the registers are safe. Returns where to jump.
 extern "C-unwind" fn first_call(table: &Table, index: usize) -> u64 {
+    let _uncancellable = Uncancellable::new();
     errno::preserving(|| on_large_stack(|| table.land(index))).get()
+}
+
+/// Puts off `pthread_cancel`. A first call is no cancellation point in the source, and the frames
+/// of a compiler cannot be unwound by force.
+struct Uncancellable(c_int);
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
+}
+
+impl Uncancellable {
+    const DISABLE: c_int = if cfg!(target_vendor = "apple") { 0 } else { 1 };
+
+    fn new() -> Self {
+        let mut previous = 0;
+        // SAFETY: the state is valid, and there is room for the result.
+        unsafe { pthread_setcancelstate(Self::DISABLE, &mut previous) };
+        Self(previous)
+    }
+}
+
+impl Drop for Uncancellable {
+    fn drop(&mut self) {
+        // SAFETY: as above.
+        unsafe { pthread_setcancelstate(self.0, &mut 0) };
+    }
 }
