@@ -104,7 +104,8 @@ impl Toolchain {
     /// The same with pages of `size` bytes. Only Debian's older emulator offers that, and in it a
     /// program cannot start another AArch64 program.
     pub(crate) fn emulator_with_pages(&self, size: u32) -> Vec<String> {
-        self.in_aarch64_system(["qemu-aarch64".into(), format!("-p {size}")])
+        // Its SVE loads fault in the unused end of a large page, which the loader allocates from.
+        self.in_aarch64_system(["qemu-aarch64".into(), format!("-cpu max,sve=off -p {size}")])
     }
 
     fn in_aarch64_system(&self, command: [String; 2]) -> Vec<String> {

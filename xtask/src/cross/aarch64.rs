@@ -58,12 +58,7 @@ pub(super) fn check(sh: &Shell, toolchain: &Toolchain) -> Result<()> {
     programs(sh, &usual, "real_programs").arg("from_objects").run()?;
     for size in [16 << 10, 64 << 10] {
         let emulator = toolchain.emulator_with_pages(size);
-        let mut cases = programs(sh, &emulator, "cases").arg("clang::plain");
-        if size == 64 << 10 {
-            eprintln!("Skipped, because it crashes with these pages: tls-initial-exec");
-            cases = cases.args(["--skip", "tls-initial-exec"]);
-        }
-        cases.run()?;
+        programs(sh, &emulator, "cases").arg("clang::plain").run()?;
         programs(sh, &emulator, "real_programs").arg("from_objects").run()?;
     }
 
