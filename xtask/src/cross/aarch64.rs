@@ -58,7 +58,8 @@ pub(super) fn check(sh: &Shell, toolchain: &Toolchain) -> Result<()> {
     programs(sh, &usual, "real_programs").arg("from_objects").run()?;
     for size in [16 << 10, 64 << 10] {
         let emulator = toolchain.emulator_with_pages(size);
-        programs(sh, &emulator, "cases").arg("clang::plain").run()?;
+        eprintln!("Skipped, because this emulator cannot run it natively linked: lazy-vector-args");
+        programs(sh, &emulator, "cases").args(["clang::plain", "--skip", "lazy-vector"]).run()?;
         programs(sh, &emulator, "real_programs").arg("from_objects").run()?;
     }
 
