@@ -27,6 +27,8 @@ pub use orc_core::{
     self, Address, Dylib, Error, FailureHandler, Name, Object, Redirectable, Result, Symbol,
     Tracker,
 };
+#[cfg(feature = "inkwell")]
+pub use orc_layers::inkwell;
 #[cfg(feature = "llvm")]
 pub use orc_layers::{self, Context, Level, Module, Passes};
 pub use orc_link::tools::Location;

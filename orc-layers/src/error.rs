@@ -80,6 +80,9 @@ pub enum Error {
     /// An earlier fatal error left the module's context in an unknown state.
     #[error("its LLVM context was abandoned after a fatal error")]
     ContextAbandoned,
+    /// The module was built in another context than the one that was lent for it.
+    #[error("the module belongs to another LLVM context")]
+    ForeignContext,
     /// The system refused a resource.
     #[error("cannot {action}: {cause}")]
     System {

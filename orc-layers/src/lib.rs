@@ -46,6 +46,8 @@ mod transform;
 pub use bitcode::is_bitcode;
 pub use compile::{CompileLayer, Compiler, LlvmCompiler};
 pub use error::Error;
+#[cfg(feature = "inkwell")]
+pub use inkwell;
 pub use llvm::{Context, abandon_after_crash, dispensable};
 pub use llvm_sys;
 pub use module::Module;

@@ -10,6 +10,8 @@ mod exit;
 mod fatal;
 mod function;
 mod global;
+#[cfg(feature = "inkwell")]
+mod inkwell;
 mod ir;
 mod machine;
 mod owned;

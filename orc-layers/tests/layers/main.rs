@@ -2,6 +2,8 @@
 
 mod compile;
 mod failures;
+#[cfg(feature = "inkwell")]
+mod inkwell;
 mod interface;
 mod modules;
 mod process;
