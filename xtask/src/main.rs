@@ -2,6 +2,7 @@
 
 mod apple;
 mod cross;
+mod examples;
 mod executor;
 mod mach_o;
 mod setup;
@@ -19,6 +20,7 @@ usage: cargo xtask COMMAND
 
   demo [SQL]        answer a query with SQLite, compiled by this JIT
   test              run every test
+  examples          run every example, as `test` does too
   cross             check the other targets, under emulation where it can run them
   executor ARCH     build the executor for aarch64 or x86_64, and print the command that starts it
   bench [ROW...]    measure against LLVM's ORC; `bench --help` lists the options";
@@ -32,6 +34,10 @@ fn main() -> Result<()> {
         ["demo", rest @ ..] => run_optimised(&sh, "demo", rest),
         ["bench", rest @ ..] => run_optimised(&sh, "bench", rest),
         ["test"] => test(&sh),
+        ["examples"] => {
+            setup::install(&sh, &[setup::BUILD])?;
+            examples::run_all(&sh)
+        }
         ["cross"] => cross::check(&sh),
         ["executor", architecture] => {
             println!("{}", executor::command(&sh, architecture)?);
@@ -58,6 +64,7 @@ fn test(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo test --workspace --no-fail-fast").run()?;
     cmd!(sh, "cargo test --profile scale -p orc-core -p orc-tests --test core --test many_objects")
         .run()?;
+    examples::run_all(sh)?;
     without_llvm::test(sh, &side_target(sh, "without-llvm"))?;
     cmd!(sh, "cargo test --package orc-core --test shuttle")
         .env("RUSTFLAGS", "--cfg shuttle")

@@ -26,7 +26,7 @@ pub(crate) fn test(sh: &Shell, target: &Path) -> Result<()> {
 
     cmd!(sh, "cargo test --package orc-core --package orc-link").run()?;
     cmd!(sh, "cargo test --package orc-jit --no-default-features").run()?;
-    Ok(())
+    crate::examples::run_without_llvm(sh)
 }
 
 /// Fills `directory` with links to every program on the `PATH` that is not LLVM's.
