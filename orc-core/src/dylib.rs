@@ -222,6 +222,11 @@ impl Dylib {
         address.ok_or_else(|| Error::NoAddress { name: name.clone() })
     }
 
+    /// The names that it defines and exports, in no order. Nothing is materialized or generated.
+    pub fn names(&self) -> Vec<Name> {
+        self.session.with_state(|state| state.exported_names(&self.face))
+    }
+
     /// Whether a lookup [with members](Lookup::with_members) might find initializers to run here.
     pub fn has_initializers(&self) -> bool {
         self.face.has_initializers.load(Acquire)

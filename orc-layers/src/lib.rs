@@ -48,7 +48,7 @@ pub use compile::{CompileLayer, Compiler, LlvmCompiler};
 pub use error::Error;
 #[cfg(feature = "inkwell")]
 pub use inkwell;
-pub use llvm::{Context, abandon_after_crash, dispensable};
+pub use llvm::{Context, LlvmVersion, abandon_after_crash, dispensable};
 pub use llvm_sys;
 pub use module::Module;
 pub use target::{Level, Target};

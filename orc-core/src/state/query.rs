@@ -114,6 +114,12 @@ impl Entry {
 }
 
 impl State {
+    pub(crate) fn exported_names(&self, face: &Face) -> Vec<Name> {
+        let symbols = self.dylibs.get(face.key).into_iter().flat_map(|dylib| &dylib.symbols);
+        let exported = symbols.filter(|(_, entry)| entry.is_visible(Scope::Exported));
+        exported.map(|(name, _)| name.clone()).collect()
+    }
+
     /// The dylib's own definition of `name`, if a lookup would find it and have nothing to do.
     pub(crate) fn ready_symbol(&mut self, face: &Face, name: &Name) -> Option<Symbol> {
         let dylib = self.dylibs.get_mut(face.key)?;

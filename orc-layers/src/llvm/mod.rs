@@ -18,6 +18,7 @@ mod owned;
 mod shim;
 mod source;
 mod variables;
+mod version;
 
 pub(crate) use body::Constructs;
 pub(crate) use child::in_child;
@@ -31,3 +32,4 @@ pub(crate) use ir::Ir;
 pub(crate) use machine::{Machine, Platform, Spec};
 pub(crate) use owned::{LazyModule, OwnedModule};
 pub(crate) use source::Source;
+pub use version::LlvmVersion;

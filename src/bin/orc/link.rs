@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::io::Write;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -35,6 +36,9 @@ impl Link {
         let map = self.map.then(|| Arc::new(LinkMap::new()));
         let builder = self.inputs.builder().dry_run(run);
         let jit = map.iter().fold(builder, |builder, map| builder.hook(map.clone())).build()?;
+        // Advice on a failure is given after this function has returned.
+        let jit = ManuallyDrop::new(jit);
+        crate::advice::consult(&jit);
         // SAFETY: a dry run loads and calls nothing.
         unsafe {
             jit.add_program(inputs, &self.inputs.entry)?;

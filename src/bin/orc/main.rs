@@ -3,10 +3,12 @@
 // Rust's own start-up code would ignore SIGPIPE and handle SIGSEGV on the program's behalf.
 #![no_main]
 
+mod advice;
 mod arguments;
 #[cfg(feature = "llvm")]
 mod crashes;
 mod executor;
+mod help;
 mod inputs;
 mod link;
 mod run;
@@ -22,10 +24,12 @@ const FAILURE: c_int = 125;
 
 /// Compiles, links and runs code in memory
 #[derive(Parser)]
-#[command(name = "orc", version, args_override_self = true)]
+#[command(name = "orc", version = help::version(), after_help = help::EXAMPLES)]
+#[command(args_override_self = true)]
 enum Command {
     Run(run::Run),
     Link(link::Link),
+    Completions(help::Completions),
 }
 
 #[unsafe(no_mangle)]
@@ -36,9 +40,11 @@ extern "C" fn main() -> c_int {
 }
 
 /// Reports one of our own failures, and returns the status to exit with.
-fn complain(error: impl std::fmt::Display) -> c_int {
+fn complain(error: anyhow::Error) -> c_int {
+    let advice: String =
+        advice::for_error(&error).iter().map(|it| format!("help: {it}\n")).collect();
     // If standard error cannot be written to, the status still tells.
-    let _ = writeln!(std::io::stderr(), "orc: {error:#}");
+    let _ = write!(std::io::stderr(), "orc: {error:#}\n{advice}");
     FAILURE
 }
 
@@ -54,5 +60,6 @@ fn execute() -> anyhow::Result<c_int> {
     match Command::from_arg_matches(&matches)? {
         Command::Run(run) => run.execute(options),
         Command::Link(link) => link.execute(options),
+        Command::Completions(completions) => completions.execute(),
     }
 }

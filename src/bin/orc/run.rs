@@ -65,7 +65,7 @@ fn mode(text: &str) -> Result<Mode, &'static str> {
 fn give_up(error: &Error) -> Option<Address> {
     // SAFETY: null stands for every stream.
     unsafe { libc::fflush(std::ptr::null_mut()) };
-    let status = crate::complain(error);
+    let status = crate::complain(error.clone().into());
     // SAFETY: it has no preconditions.
     unsafe { libc::_exit(status) }
 }
@@ -91,6 +91,7 @@ impl Run {
         let builder = builder.on_failure(unsafe { FailureHandler::new(give_up) });
         // The program's threads and exit handlers may run until the very end.
         let jit = ManuallyDrop::new(builder.build()?);
+        crate::advice::consult(&jit);
         // SAFETY: running this program is what the user has asked for.
         let returned =
             unsafe { jit.run_program(self.inputs.open(matches)?, &self.inputs.entry, arguments) };
