@@ -3,10 +3,12 @@ use std::sync::{Arc, LazyLock};
 
 use orc_core::{Dispatcher, Executor, FailureHandler, Linker, Result, Session, ThreadPool};
 #[cfg(feature = "llvm")]
-use orc_layers::{CompileLayer, Level, LlvmCompiler, Optimizer, Passes, Target, TransformLayer};
+use orc_layers::Target;
 use orc_link::{Hook, InProcess, ObjectLinker};
 
 use crate::Jit;
+#[cfg(feature = "llvm")]
+use crate::compiling::{Compilers, Steps, Tuning};
 #[cfg(feature = "llvm")]
 use crate::modes::{Ground, Modes};
 use crate::stack::Stack;
@@ -28,26 +30,14 @@ pub struct Builder {
     on_failure: FailureHandler,
     pub(crate) tools: Tools,
     #[cfg(feature = "llvm")]
-    level: Level,
+    pub(crate) tuning: Tuning,
     #[cfg(feature = "llvm")]
-    passes: Option<Passes>,
+    pub(crate) steps: Steps,
     #[cfg(feature = "llvm")]
     pub(crate) modes: Modes,
 }
 
 impl Builder {
-    /// The level of the IR passes and of the code generator. By default, 2.
-    #[cfg(feature = "llvm")]
-    pub fn level(self, level: Level) -> Self {
-        Self { level, ..self }
-    }
-
-    /// Runs `passes` instead of the level's own.
-    #[cfg(feature = "llvm")]
-    pub fn passes(self, passes: Passes) -> Self {
-        Self { passes: Some(passes), ..self }
-    }
-
     /// How many threads compile at once. By default, one for each core, or just one if the
     /// [`dispatcher`](Self::dispatcher) is replaced.
     pub fn jobs(self, jobs: NonZeroUsize) -> Self {
@@ -88,37 +78,35 @@ impl Builder {
         let jobs = self.dispatcher.as_ref().map_or(*CORES, |_| NonZeroUsize::MIN);
         let jobs = self.jobs.unwrap_or(jobs);
         #[cfg(feature = "llvm")]
-        let ground = Ground {
-            executor: &executor,
-            on_failure: &self.on_failure,
-            jobs,
-            level: self.level,
-            passes: self.passes.unwrap_or(self.level.into()),
-            is_observed: self.linker.is_some()
-                || !self.hooks.is_empty()
-                || self.tools.hooks().next().is_some(),
-        };
+        let is_observed =
+            self.linker.is_some() || !self.hooks.is_empty() || self.tools.hooks().next().is_some();
         let linker = self.linker.unwrap_or_else(|| {
             let linker = ObjectLinker::with_executor(Arc::clone(&executor));
             let hooks = self.hooks.into_iter().chain(self.tools.hooks());
             Arc::new(hooks.fold(linker, ObjectLinker::with_hook))
         });
         #[cfg(feature = "llvm")]
-        let target = executor
-            .remote_triple()
-            .filter(|_| !self.tools.mirrors_host)
-            .map_or(Ok(Target::host()), Target::new)?;
+        let compilers = {
+            let triple = executor.remote_triple().filter(|_| !self.tools.mirrors_host);
+            let target = self.tuning.apply(triple.map_or(Ok(Target::host()), Target::new)?)?;
+            Arc::new(Compilers { target, steps: self.steps })
+        };
         #[cfg(feature = "llvm")]
-        let (modules, lazy) = self.modes.layers(ground, |level, passes| {
-            let compiler = LlvmCompiler::new(target.clone(), level);
-            let compile = Arc::new(CompileLayer::new(Arc::clone(&linker), compiler));
-            Arc::new(TransformLayer::new(compile, Optimizer::new(target.clone(), passes)))
+        let (modules, lazy) = self.modes.layers(Ground {
+            executor: &executor,
+            linker: &linker,
+            compilers: &compilers,
+            on_failure: &self.on_failure,
+            jobs,
+            is_observed,
         });
         let stack = Stack {
             #[cfg(feature = "llvm")]
             modules,
             #[cfg(feature = "llvm")]
             lazy,
+            #[cfg(feature = "llvm")]
+            compilers,
             linker,
             on_failure: self.on_failure,
         };

@@ -5,6 +5,8 @@
 )]
 
 mod builder;
+#[cfg(feature = "llvm")]
+mod compiling;
 mod function;
 mod input;
 mod jit;
@@ -30,6 +32,8 @@ pub use orc_core::{
 #[cfg(feature = "inkwell")]
 pub use orc_layers::inkwell;
 #[cfg(feature = "llvm")]
-pub use orc_layers::{self, Context, Level, Module, Passes};
+pub use orc_layers::{
+    self, CodeModel, Context, Identified, Identity, Level, Module, Passes, Target, TargetOptions,
+};
 pub use orc_link::tools::Location;
 pub use orc_link::{self, Archive};

@@ -7,9 +7,10 @@ use orc_cod::{
     BreakEven, DebugInfo, LazyLayer, LazyOptions, LikelyCallees, Partitioner, SplitLayer,
     SplitOptions, TierPolicy, Tiers,
 };
-use orc_core::{Executor, FailureHandler, Layer};
-use orc_layers::{Level, Module, Passes};
+use orc_core::{Executor, FailureHandler, Layer, Linker};
+use orc_layers::{CompileLayer, Module};
 
+use crate::compiling::Compilers;
 use crate::{Builder, Jit};
 
 /// When the functions of a module are compiled.
@@ -35,34 +36,31 @@ pub(crate) struct Modes {
 /// What the layers of any mode are built on.
 pub(crate) struct Ground<'a> {
     pub(crate) executor: &'a Arc<dyn Executor>,
+    pub(crate) linker: &'a Arc<dyn Linker>,
+    pub(crate) compilers: &'a Arc<Compilers>,
     pub(crate) on_failure: &'a FailureHandler,
     pub(crate) jobs: NonZeroUsize,
-    pub(crate) level: Level,
-    pub(crate) passes: Passes,
     /// Whether anything could read debug information.
     pub(crate) is_observed: bool,
 }
 
 impl Modes {
-    /// The layer that modules enter, and the same again if it is lazy. `compile` makes the layers
-    /// that optimise and compile.
+    /// The layer that modules enter, and the same again if it is lazy.
     pub(crate) fn layers(
         self,
         ground: Ground<'_>,
-        compile: impl Fn(Level, Passes) -> Arc<dyn Layer<Module>>,
     ) -> (Arc<dyn Layer<Module>>, Option<Arc<LazyLayer>>) {
-        let Ground { executor, on_failure, jobs, level, passes, is_observed } = ground;
-        let inlining = ![Passes::none(), Level::O0.into()].contains(&passes);
+        let Ground { executor, linker, compilers, on_failure, jobs, is_observed } = ground;
+        let inlining = compilers.inlines();
         let debug_info = if is_observed { DebugInfo::Keep } else { DebugInfo::Strip };
-        // The first tier runs the passes only if there are none to speak of.
-        let quick = if inlining { Level::O0.into() } else { passes.clone() };
-        let next = compile(level, passes);
+        let compile = |compiler| Arc::new(CompileLayer::new(Arc::clone(linker), compiler));
+        let next = compile(compilers.last_tier());
         if self.mode == Mode::Eager {
             let options =
                 SplitOptions { threads: jobs, inlining, debug_info, ..Default::default() };
             return (Arc::new(SplitLayer::new(next, options)), None);
         }
-        let has_tiers = self.mode == Mode::Tiered && (level > Level::O0 || inlining);
+        let has_tiers = self.mode == Mode::Tiered && compilers.has_tiers();
         let options = LazyOptions {
             partitioner: self.partitioner.unwrap_or_else(|| Arc::new(LikelyCallees)),
             // One is the program's own.
@@ -71,7 +69,7 @@ impl Modes {
             debug_info,
             on_failure: on_failure.clone(),
             tiers: has_tiers.then(|| Tiers {
-                first: compile(Level::O0, quick),
+                first: compile(compilers.first_tier()),
                 policy: self.tier_policy.unwrap_or_else(|| Arc::new(BreakEven)),
             }),
         };

@@ -13,6 +13,8 @@ pub(crate) struct Stack {
     pub(crate) modules: Arc<dyn orc_core::Layer<Module>>,
     #[cfg(feature = "llvm")]
     pub(crate) lazy: Option<Arc<orc_cod::LazyLayer>>,
+    #[cfg(feature = "llvm")]
+    pub(crate) compilers: Arc<crate::compiling::Compilers>,
     pub(crate) linker: Arc<dyn Linker>,
     pub(crate) on_failure: FailureHandler,
 }

@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 
 use orc_core::fork::Lock;
 use orc_core::{Bytes, Name, Result};
-use orc_layers::Module;
 use orc_layers::extract::{Contents, DebugInfo, GlobalId, Outline, Reader, Recipe};
+use orc_layers::{Level, Module};
 
 /// A context never frees metadata, so a reader that copies debug information must not last for ever.
 const MAX_PIECES_WITH_DEBUG_INFO: u32 = 256;
@@ -15,6 +15,7 @@ const MAX_PIECES_WITH_DEBUG_INFO: u32 = 256;
 pub(crate) struct Source {
     name: Name,
     bitcode: Bytes,
+    level: Option<Level>,
     debug_info: DebugInfo,
     pub(crate) outline: Outline,
     /// What any reader has learnt of each global.
@@ -35,7 +36,7 @@ impl Source {
         let outline = reader.outline()?;
         let contents = outline.ids().map(|_| OnceLock::new()).collect();
         let idle = Lock::new(vec![Worn { reader, pieces: 0.into() }]);
-        Ok(Self { name, bitcode, debug_info, outline, contents, idle })
+        Ok(Self { name, bitcode, level: module.level(), debug_info, outline, contents, idle })
     }
 
     pub(crate) fn name(&self) -> &Name {
@@ -92,7 +93,7 @@ impl<'a> Lease<'a> {
     pub(crate) fn copy(&self, recipe: &Recipe<'_>) -> Result<Module> {
         let worn = self.worn()?;
         worn.pieces.set(worn.pieces.get().saturating_add(1));
-        worn.reader.copy(recipe)
+        Ok(worn.reader.copy(recipe)?.with_level(self.source.level))
     }
 }
 

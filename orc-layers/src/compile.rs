@@ -5,7 +5,7 @@ use std::sync::Arc;
 use orc_core::{Layer, Linker, Object, Responsibility, Result};
 
 use crate::llvm::{Constructs, Ir, Kind, OwnedModule};
-use crate::{Error, Level, Module, Target, census, pool, prepare};
+use crate::{Error, Identity, Level, Module, Target, census, pool, prepare};
 
 /// A back end.
 pub trait Compiler: Send + Sync + 'static {
@@ -15,11 +15,16 @@ pub trait Compiler: Send + Sync + 'static {
     ///
     /// Whatever stops it, under the module's name.
     fn compile(&self, module: Module) -> Result<Object>;
+
+    /// What its output depends on. By default that is unknown, and the output is never cached.
+    fn identity(&self) -> Option<Identity> {
+        None
+    }
 }
 
 /// LLVM's code generator. It runs no IR passes: see [`Optimizer`](crate::Optimizer).
 ///
-/// Whatever flags a module was made with, its code is position-independent, in the small code
+/// Whatever flags a module was made with, its code is position-independent, in the target's code
 /// model, with unwind tables. It reaches declarations and weak definitions through the GOT or PLT,
 /// and thread-local variables by a dynamic model.
 #[derive(Clone, Debug, Default)]
@@ -51,6 +56,9 @@ impl LlvmCompiler {
                 prepare::retarget(ir, &target, machine)?;
                 tracing::info!(name: "object", functions = count_functions(ir), level = ?self.level);
                 prepare::add_unwind_tables(ir);
+                if target.options().frame_pointers {
+                    prepare::keep_frame_pointers(ir);
+                }
                 prepare::make_position_independent(ir);
                 let constructs = if self.fresh_pipelines {
                     Constructs::all()
@@ -76,6 +84,11 @@ impl Compiler for LlvmCompiler {
             Ok(bytes) => Ok(Object::new(name, bytes)),
             Err(error) => Err(error.blame(name)),
         }
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        let settings = [self.level as u8, self.fresh_pipelines.into()];
+        Some(Identity::of_ours("code generator").with(self.target.identity()).with(settings))
     }
 }
 
@@ -104,5 +117,9 @@ impl Layer<Module> for CompileLayer {
 impl<C: Compiler + ?Sized> Compiler for Arc<C> {
     fn compile(&self, module: Module) -> Result<Object> {
         C::compile(self, module)
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        C::identity(self)
     }
 }

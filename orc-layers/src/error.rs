@@ -57,6 +57,12 @@ pub enum Error {
         /// The item of the list.
         switch: String,
     },
+    /// A module or function asks for a level that there is not.
+    #[error("invalid level `{}`: the levels are 0 to 3", mark.escape_debug())]
+    Level {
+        /// The value of its flag or attribute.
+        mark: String,
+    },
     /// The text is not a pipeline of LLVM passes.
     #[error("invalid pass pipeline: {message}")]
     Passes {

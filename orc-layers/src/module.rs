@@ -6,9 +6,9 @@ use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
 use orc_core::{Bytes, Interface, Name, Result};
 
 use crate::bitcode::{Bitcode, is_bitcode};
-use crate::llvm::OwnedModule;
+use crate::llvm::{Kind, OwnedModule};
 use crate::summary::Summary;
-use crate::{Context, Error, prepare, text};
+use crate::{Context, Error, Level, prepare, text};
 
 /// What errors call a module that was given no name.
 const UNNAMED: &str = "<module>";
@@ -20,6 +20,7 @@ const UNNAMED: &str = "<module>";
 pub struct Module {
     name: Name,
     body: Body,
+    level: Option<Level>,
     /// Whether the IR is known to be valid as it stands.
     verified: bool,
     /// Whether the user vouches for it, whatever is done to it.
@@ -88,7 +89,7 @@ impl Module {
     }
 
     fn new(name: Name, body: Body) -> Self {
-        Self { name, body, verified: false, trusted: false }
+        Self { name, body, level: None, verified: false, trusted: false }
     }
 
     pub(crate) fn from_owned(name: Name, module: OwnedModule) -> Self {
@@ -107,6 +108,18 @@ impl Module {
     #[must_use]
     pub fn with_name(self, name: impl Into<Name>) -> Self {
         Self { name: name.into(), ..self }
+    }
+
+    /// Chooses the level that a [`LevelSelector`](crate::LevelSelector) compiles the module at.
+    /// `None` leaves that to its rule. The IR is not changed, so bitcode stays unparsed.
+    #[must_use]
+    pub fn with_level(self, level: impl Into<Option<Level>>) -> Self {
+        Self { level: level.into(), ..self }
+    }
+
+    /// The level that was [chosen](Self::with_level) for it. A cache's key must include this.
+    pub fn level(&self) -> Option<Level> {
+        self.level
     }
 
     /// Turns verification off for this module.
@@ -179,6 +192,33 @@ impl Module {
             Body::Bitcode(bitcode) => bitcode.triple(),
         };
         triple.map_err(|error| error.blame(&self.name))
+    }
+
+    /// The value of a module flag that is a string or an integer, as text.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`verify`](Self::verify).
+    pub fn flag(&mut self, name: &str) -> Result<Option<String>> {
+        let value = self.ready()?.enter(|ir| Ok(ir.flag(name)));
+        value.map_err(|error| error.blame(&self.name))
+    }
+
+    /// For each function that the module defines, the value of its string attribute `key`, unless
+    /// that is missing or empty.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`verify`](Self::verify).
+    pub fn function_attributes(&mut self, key: &str) -> Result<Vec<Option<String>>> {
+        let values = self.ready()?.enter(|ir| {
+            let defined = ir.globals().filter(|it| it.kind() == Kind::Function && it.is_emitted());
+            let values = defined.filter_map(|it| Some(it.as_function()?.text_attribute(key)));
+            let text =
+                |value: &[u8]| (!value.is_empty()).then(|| String::from_utf8_lossy(value).into());
+            Ok(values.map(text).collect())
+        });
+        values.map_err(|error| error.blame(&self.name))
     }
 
     fn summarize<R>(&self, read: impl FnOnce(&Summary) -> R) -> Result<R> {

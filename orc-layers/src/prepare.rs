@@ -102,6 +102,12 @@ pub(crate) fn make_position_independent(ir: Ir<'_>) {
     }
 }
 
+pub(crate) fn keep_frame_pointers(ir: Ir<'_>) {
+    for function in ir.functions().filter(|function| function.has_body()) {
+        function.set_text_attribute("frame-pointer", b"all");
+    }
+}
+
 /// Lets backtraces through functions that cannot throw, which LLVM otherwise gives no unwind table.
 pub(crate) fn add_unwind_tables(ir: Ir<'_>) {
     static UNWIND_TABLE: LazyLock<Attribute> = LazyLock::new(|| Attribute::named("uwtable"));

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use orc_core::{Result, fork};
 
-use crate::Error;
 use crate::llvm::{self, Machine, OwnedModule, Platform, Spec};
+use crate::{Error, Identity};
 
 /// What errors about a target name as their origin.
 const ORIGIN: &str = "target";
@@ -26,13 +26,43 @@ pub enum Level {
 }
 
 impl Level {
+    /// The four levels, lowest first.
+    pub const ALL: [Self; 4] = [Self::O0, Self::O1, Self::O2, Self::O3];
+
     /// The level that `-O` and `number` would choose, if there is one.
     pub fn from_number(number: u8) -> Option<Self> {
-        [Self::O0, Self::O1, Self::O2, Self::O3].get(usize::from(number)).copied()
+        Self::ALL.get(usize::from(number)).copied()
     }
 }
 
-/// A triple, a CPU and its features. The default is the host.
+/// How far apart the code and data of one module may be. What it imports may be anywhere.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CodeModel {
+    /// All within two gigabytes, which gives the fastest code.
+    #[default]
+    Small,
+    /// Large variables may be anywhere. Only for x86-64.
+    Medium,
+    /// Anything may be anywhere.
+    Large,
+}
+
+/// Options of the code generator. By default, all are off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct TargetOptions {
+    /// Fuses a multiplication with an addition wherever the CPU can, which changes the rounding.
+    pub fuse_floats: bool,
+    /// Keeps a frame pointer in every function, for profilers and collectors that walk the stack.
+    pub frame_pointers: bool,
+    /// Makes `unreachable` a trap.
+    pub trap_unreachable: bool,
+    /// Makes every `tail call` between `fastcc` functions a jump, which changes that convention.
+    pub guaranteed_tail_calls: bool,
+}
+
+/// A triple, a CPU and its features, a code model and options. The default is the host.
 ///
 /// A module with a Darwin triple for the same architecture keeps it, and is compiled to Mach-O.
 /// A function with its own `target-cpu` or `target-features` attribute keeps it.
@@ -57,7 +87,7 @@ impl Target {
     }
 
     pub(crate) fn baseline(triple: &str) -> Self {
-        Self::from_spec(Spec { triple: triple.into(), cpu: String::new(), features: String::new() })
+        Self::from_spec(Spec { triple: triple.into(), ..Spec::default() })
     }
 
     /// The same triple with another CPU, which brings its own features.
@@ -96,6 +126,23 @@ impl Target {
         Ok(Self::from_spec(Spec { features, ..self.spec().clone() }))
     }
 
+    /// The same with another code model.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Fatal`], with LLVM's reason, if the architecture has no such model.
+    pub fn with_code_model(&self, code_model: CodeModel) -> Result<Self> {
+        let target = Self::from_spec(Spec { code_model, ..self.spec().clone() });
+        target.check(|_| Ok(()))?;
+        Ok(target)
+    }
+
+    /// The same with other options.
+    #[must_use]
+    pub fn with_options(&self, options: TargetOptions) -> Self {
+        Self::from_spec(Spec { options, ..self.spec().clone() })
+    }
+
     /// The triple, such as `x86_64-pc-linux-gnu`.
     pub fn triple(&self) -> &str {
         &self.spec().triple
@@ -109,6 +156,27 @@ impl Target {
     /// The features that are turned on or off, over and above those of the CPU.
     pub fn features(&self) -> &str {
         &self.spec().features
+    }
+
+    /// The code model.
+    pub fn code_model(&self) -> CodeModel {
+        self.spec().code_model
+    }
+
+    /// The code generator's options.
+    pub fn options(&self) -> TargetOptions {
+        self.spec().options
+    }
+
+    /// All of the above, with the host's CPU and features spelled out, and LLVM's version.
+    pub fn identity(&self) -> Identity {
+        // Taken apart, so that a new setting cannot be forgotten here.
+        let Spec { triple, cpu, features, code_model, options } = self.spec();
+        let TargetOptions { fuse_floats, frame_pointers, trap_unreachable, guaranteed_tail_calls } =
+            *options;
+        let options = [fuse_floats, frame_pointers, trap_unreachable, guaranteed_tail_calls];
+        let identity = Identity::new(llvm::version()).with(triple).with(cpu).with(features);
+        identity.with([*code_model as u8]).with(options.map(u8::from))
     }
 
     /// The data layout that modules are compiled with.

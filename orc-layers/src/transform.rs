@@ -6,7 +6,7 @@ use std::sync::Arc;
 use orc_core::{BoxError, Layer, Responsibility, Result};
 
 use crate::llvm::OwnedModule;
-use crate::{Error, Level, Module, Target, pool, prepare};
+use crate::{Error, Identity, Level, Module, Target, pool, prepare};
 
 /// A change to a module. Any closure of the same shape is one.
 pub trait Transform: Send + Sync + 'static {
@@ -16,6 +16,11 @@ pub trait Transform: Send + Sync + 'static {
     ///
     /// Any error, which fails those symbols.
     fn apply(&self, module: &mut Module) -> Result<(), BoxError>;
+
+    /// What its output depends on. By default that is unknown, and the output is never cached.
+    fn identity(&self) -> Option<Identity> {
+        None
+    }
 }
 
 impl<F> Transform for F
@@ -163,5 +168,13 @@ impl Optimizer {
 impl Transform for Optimizer {
     fn apply(&self, module: &mut Module) -> Result<(), BoxError> {
         Ok(self.optimize(module)?)
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        let identity = Identity::of_ours("optimizer").with(self.target.identity());
+        Some(match self.passes.pipeline() {
+            Some((pipeline, level)) => identity.with(pipeline.to_bytes()).with([level as u8]),
+            None => identity,
+        })
     }
 }

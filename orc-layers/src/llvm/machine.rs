@@ -11,17 +11,19 @@ use llvm_sys::transforms::pass_builder::*;
 
 use super::{Constructs, Ir, shim};
 use crate::error::excerpt;
-use crate::{Error, Level};
+use crate::{CodeModel, Error, Level, TargetOptions};
 
 /// How many pipelines a machine keeps.
 const MAX_PIPELINES: usize = 12;
 
 /// What LLVM needs to be told about a target.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Spec {
     pub(crate) triple: String,
     pub(crate) cpu: String,
     pub(crate) features: String,
+    pub(crate) code_model: CodeModel,
+    pub(crate) options: TargetOptions,
 }
 
 impl Spec {
@@ -31,8 +33,16 @@ impl Spec {
             [LLVMGetDefaultTargetTriple(), LLVMGetHostCPUName(), LLVMGetHostCPUFeatures()]
                 .map(|text| shim::take_message(text).unwrap_or_default())
         };
-        Self { triple, cpu, features }
+        Self { triple, cpu, features, ..Self::default() }
     }
+}
+
+/// That of the library which is loaded, and not of the headers that we were built with.
+pub(crate) fn version() -> String {
+    let (mut major, mut minor, mut patch) = (0, 0, 0);
+    // SAFETY: LLVM only stores the numbers.
+    unsafe { llvm_sys::core::LLVMGetVersion(&mut major, &mut minor, &mut patch) };
+    format!("LLVM {major}.{minor}.{patch}")
 }
 
 /// The parts of a triple that code cannot be moved between: architecture and object format.
@@ -59,7 +69,7 @@ impl Platform {
     }
 }
 
-/// A generator of position-independent, small-model code. Use and drop it inside LLVM.
+/// A generator of position-independent code. Use and drop it inside LLVM.
 pub(crate) struct Machine {
     raw: LLVMTargetMachineRef,
     /// The passes that compiled recent modules, by what those used. The most recent are last.
@@ -85,6 +95,13 @@ impl Machine {
             Level::O2 => LLVMCodeGenOptLevel::LLVMCodeGenLevelDefault,
             Level::O3 => LLVMCodeGenOptLevel::LLVMCodeGenLevelAggressive,
         };
+        let code_model = match spec.code_model {
+            CodeModel::Small => LLVMCodeModel::LLVMCodeModelSmall,
+            CodeModel::Medium => LLVMCodeModel::LLVMCodeModelMedium,
+            CodeModel::Large => LLVMCodeModel::LLVMCodeModelLarge,
+        };
+        let TargetOptions { fuse_floats, trap_unreachable, guaranteed_tail_calls, .. } =
+            spec.options;
         // SAFETY: the target is registered, and LLVM copies the strings.
         unsafe {
             let raw = LLVMCreateTargetMachine(
@@ -94,12 +111,13 @@ impl Machine {
                 features.as_ptr(),
                 level,
                 LLVMRelocMode::LLVMRelocPIC,
-                LLVMCodeModel::LLVMCodeModelSmall,
+                code_model,
             );
             if raw.is_null() {
                 return Err(unknown());
             }
             shim::orc_use_init_array(raw);
+            shim::orc_add_options(raw, fuse_floats, trap_unreachable, guaranteed_tail_calls);
             Ok(Self { raw, pipelines: Vec::new() })
         }
     }

@@ -211,6 +211,15 @@ void orc_use_init_array(LLVMTargetMachineRef machine) {
   machineOf(machine).Options.UseInitArray = true;
 }
 
+void orc_add_options(LLVMTargetMachineRef machine, bool fuseFloats, bool trapUnreachable,
+                     bool guaranteedTailCalls) {
+  TargetOptions &options = machineOf(machine).Options;
+  if (fuseFloats)
+    options.AllowFPOpFusion = FPOpFusion::Fast;
+  options.TrapUnreachable |= trapUnreachable;
+  options.GuaranteedTailCallOpt |= guaranteedTailCalls;
+}
+
 void orc_copy_target(LLVMTargetMachineRef machine, LLVMModuleRef module) {
   unwrap(module)->setTargetTriple(machineOf(machine).getTargetTriple());
   unwrap(module)->setDataLayout(machineOf(machine).createDataLayout());

@@ -87,6 +87,13 @@ unsafe extern "C" {
     pub(super) fn orc_knows_cpu(machine: LLVMTargetMachineRef, name: Slice) -> bool;
     pub(super) fn orc_knows_feature(machine: LLVMTargetMachineRef, name: Slice) -> bool;
     pub(super) fn orc_use_init_array(machine: LLVMTargetMachineRef);
+    /// Turns on the options that are true, and leaves the others as the target has them.
+    pub(super) fn orc_add_options(
+        machine: LLVMTargetMachineRef,
+        fuse_floats: bool,
+        trap_unreachable: bool,
+        guaranteed_tail_calls: bool,
+    );
     /// Sets the module's triple and data layout, without going through their text.
     pub(super) fn orc_copy_target(machine: LLVMTargetMachineRef, module: LLVMModuleRef);
 

@@ -46,6 +46,16 @@ pub(crate) struct Inputs {
     #[cfg(feature = "llvm")]
     #[arg(long, value_name = "PIPELINE")]
     passes: Option<Passes>,
+
+    /// The CPU to compile for, unless a function names its own [default: this machine's]
+    #[cfg(feature = "llvm")]
+    #[arg(long, value_name = "NAME")]
+    cpu: Option<String>,
+
+    /// Features of the CPU to turn on or off, such as +avx2,-fma
+    #[cfg(feature = "llvm")]
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
+    features: Option<String>,
 }
 
 #[cfg(feature = "llvm")]
@@ -58,6 +68,10 @@ impl Inputs {
         let builder = self.jobs.into_iter().fold(Jit::builder(), Builder::jobs);
         #[cfg(feature = "llvm")]
         let builder = self.passes.iter().cloned().fold(builder.level(self.level), Builder::passes);
+        #[cfg(feature = "llvm")]
+        let builder = self.cpu.iter().fold(builder, Builder::cpu);
+        #[cfg(feature = "llvm")]
+        let builder = self.features.iter().fold(builder, Builder::features);
         builder
     }
 
