@@ -9,7 +9,7 @@ pub(crate) const NEXT: &str = "define i64 @next(i64 %x) { %y = add i64 %x, 1  re
 pub(crate) fn in_every_mode(test: impl Fn(Builder, Mode)) {
     for mode in [Mode::Eager, Mode::Lazy, Mode::Tiered] {
         println!("mode: {mode:?}");
-        test(Jit::builder().mode(mode).dispatcher(Arc::new(InPlace::default())), mode);
+        test(Jit::builder().mode(mode).dispatcher(Arc::new(InPlace)), mode);
     }
 }
 
