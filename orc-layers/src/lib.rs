@@ -30,6 +30,7 @@
 
 mod assembly;
 mod bitcode;
+pub mod cache;
 mod census;
 mod compile;
 mod error;

@@ -48,6 +48,7 @@ pub fn build_binary(package: &str, binary: &str) -> PathBuf {
     let messages = Command::new(env!("CARGO"))
         .args(["build", "--message-format=json-render-diagnostics", "--profile", profile])
         .args(["--package", package, "--bin", binary])
+        .args((cfg!(feature = "redis") && package == "orc-jit").then_some("--features=redis"))
         .current_dir(own_file(""))
         .succeed();
     let mut executables = Message::parse_stream(messages.as_bytes()).filter_map(|message| {

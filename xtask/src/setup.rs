@@ -51,6 +51,13 @@ pub(crate) const TEST: Needs = Needs {
     ],
 };
 
+/// For the tests of the code cache, which start servers of their own.
+pub(crate) const CACHE: Needs = Needs {
+    debian: &["b3sum", "redis-server", "redis-tools"],
+    programs: &["b3sum", "redis-server", "redis-cli"],
+    elsewhere: ["b3sum redis-server", "b3sum valkey-compat-redis", "b3sum valkey", "b3sum redis"],
+};
+
 /// For building and running programs for AArch64 Linux.
 pub(crate) const CROSS: Needs = Needs {
     debian: &["g++-aarch64-linux-gnu", "qemu-user"],
