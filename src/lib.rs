@@ -7,6 +7,8 @@
 mod builder;
 #[cfg(feature = "llvm")]
 mod compiling;
+#[cfg(feature = "llvm")]
+pub mod conformance;
 mod function;
 mod input;
 mod jit;
