@@ -44,18 +44,25 @@ pub(crate) fn package_directory(name: &str) -> PathBuf {
 
 /// Brings a binary of the workspace up to date, in the caller's profile, and returns its path.
 pub fn build_binary(package: &str, binary: &str) -> PathBuf {
+    build(package, &["--bin", binary])
+}
+
+/// The same for the one program or library that Cargo's `options` choose.
+pub fn build(package: &str, options: &[&str]) -> PathBuf {
     let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
     let messages = Command::new(env!("CARGO"))
         .args(["build", "--message-format=json-render-diagnostics", "--profile", profile])
-        .args(["--package", package, "--bin", binary])
+        .args(["--package", package])
+        .args(options)
         .args((cfg!(feature = "redis") && package == "orc-jit").then_some("--features=redis"))
         .current_dir(own_file(""))
         .succeed();
-    let mut executables = Message::parse_stream(messages.as_bytes()).filter_map(|message| {
+    let artifacts = Message::parse_stream(messages.as_bytes()).filter_map(|message| {
         let Ok(Message::CompilerArtifact(artifact)) = message else { return None };
-        artifact.executable
+        (artifact.target.is_bin() || artifact.target.is_example()).then_some(artifact)
     });
-    executables.next().expect("cargo should name the binary").into()
+    let file = artifacts.last().and_then(|artifact| artifact.filenames.into_iter().next());
+    file.expect("cargo should name the file").into()
 }
 
 /// The command `orc run`, built from the current sources.

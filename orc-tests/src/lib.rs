@@ -5,10 +5,11 @@
 //! - [`Target`] is the machine that they are built for and run on.
 //! - [`Outcome`] is what a process printed and how it ended, with the assertions on that.
 //!
-//! Nothing here returns an error. A missing tool or a failed build panics, and so fails the test.
+//! Only [`figures`] returns errors. A missing tool or a failed build panics, and so fails the test.
 
 mod cache;
 mod cargo;
+pub mod figures;
 mod fixture;
 mod outcome;
 mod program;
@@ -18,7 +19,7 @@ mod target;
 use std::path::{Path, PathBuf};
 
 pub use cache::cached;
-pub use cargo::{build_binary, executor_command, orc_run, own_file};
+pub use cargo::{build, build_binary, executor_command, orc_run, own_file};
 pub use fixture::Fixture;
 pub use outcome::{Outcome, Run};
 pub use program::{Compiler, Form, Program};

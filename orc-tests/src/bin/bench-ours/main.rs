@@ -11,11 +11,11 @@ mod units;
 
 use std::ffi::CString;
 use std::path::PathBuf;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use orc_jit::{Jit, Level};
+use orc_tests::figures::{report, time_each};
 
 /// Runs one workload of the benchmark.
 #[derive(Parser)]
@@ -61,18 +61,6 @@ fn main() -> Result<()> {
         Workload::FirstCall { count } => first_call::call(count),
         Workload::Units { count, shape } => units::resolve_and_remove(count, shape),
     }
-}
-
-fn report(figure: &str, value: f64) {
-    eprintln!("{figure} {value}");
-}
-
-/// Reports the seconds that `work` takes for each of its `count` items.
-fn time_each<T>(figure: &str, count: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let start = Instant::now();
-    let result = work()?;
-    report(figure, start.elapsed().as_secs_f64() / f64::from(count));
-    Ok(result)
 }
 
 fn function_name(number: u32) -> String {

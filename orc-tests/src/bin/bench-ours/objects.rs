@@ -8,6 +8,7 @@ use std::{fs, ptr};
 
 use anyhow::{Context, Result, ensure};
 use orc_jit::{Function, Jit, Object, Tracker};
+use orc_tests::figures::time_and_weigh_each;
 
 use crate::{call_tiny, function_name, report, time_each};
 
@@ -52,10 +53,8 @@ impl Tiny {
 pub(crate) fn add_and_remove(count: u32, pattern: &Path) -> Result<()> {
     let objects = Tiny::copies(count, pattern)?;
     let jit = Jit::new()?;
-    let before = resident_bytes()?;
-    let trackers: Vec<Tracker> =
-        time_each("add", count, || objects.iter().map(|tiny| tiny.add_and_call(&jit)).collect())?;
-    report("resident", (resident_bytes()? - before) / f64::from(count));
+    let add = || objects.iter().map(|tiny| tiny.add_and_call(&jit)).collect();
+    let trackers: Vec<Tracker> = time_and_weigh_each("add", count, add)?;
     time_each("remove", count, || {
         trackers.into_iter().for_each(Tracker::remove);
         Ok(())
@@ -133,12 +132,6 @@ fn run_main(jit: &Jit, arguments: &[CString]) -> Result<()> {
     };
     ensure!(status == 0, "the program returned {status}");
     Ok(())
-}
-
-fn resident_bytes() -> Result<f64> {
-    let statm = fs::read_to_string("/proc/self/statm")?;
-    let pages: f64 = statm.split(' ').nth(1).context("statm has a second field")?.parse()?;
-    Ok(pages * rustix::param::page_size() as f64)
 }
 
 fn mappings() -> Result<f64> {

@@ -84,6 +84,16 @@ pub(crate) const ROWS: &[Row] = &[
     link("link-lua", "Link Lua", Workload::LinkLua, 6.0),
     tiny_modules("module-O0", "Build, compile and call a module, level 0", 0, 3.0),
     tiny_modules("module-O2", "Build, compile and call a module, level 2", 2, 2.0),
+    inkwell("inkwell-O0", "Beside inkwell: a tiny module, level 0", "ours", 0),
+    inkwell("inkwell-O2", "Beside inkwell: a tiny module, level 2", "ours", 2),
+    inkwell("inkwell-copy", "Beside inkwell: a copied module, level 0", "ours-copying", 0),
+    cranelift("cranelift-link", "Beside cranelift-jit: link and call", "link", Unit::Seconds),
+    cranelift(
+        "cranelift-resident",
+        "Beside cranelift-jit: memory for each",
+        "resident",
+        Unit::Bytes,
+    ),
     first_result(
         "sqlite-eager",
         "SQLite to first result, eager, level 2",
@@ -147,6 +157,20 @@ const fn link(name: &'static str, title: &'static str, workload: Workload, times
 const fn tiny_modules(name: &'static str, title: &'static str, level: u32, times: f64) -> Row {
     let (workload, target) = (Workload::TinyModules { level }, Target::Beats(times));
     Row { name, title, workload, figure: "module", unit: Unit::Seconds, target }
+}
+
+const fn inkwell(name: &'static str, title: &'static str, ours: &'static str, level: u32) -> Row {
+    let (workload, target) = (Workload::Inkwell { ours, level }, Target::Beats(1.0));
+    Row { name, title, workload, figure: "module", unit: Unit::Seconds, target }
+}
+
+const fn cranelift(
+    name: &'static str,
+    title: &'static str,
+    figure: &'static str,
+    unit: Unit,
+) -> Row {
+    Row { name, title, workload: Workload::Cranelift, figure, unit, target: Target::Beats(1.0) }
 }
 
 const fn first_result(

@@ -5,11 +5,15 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use orc_tests::{Compiler, Form, Program, Run, build_binary, cached, own_file, real};
+use orc_tests::{Compiler, Form, Program, Run, build, build_binary, cached, own_file, real};
 
 use crate::programs::{self, Subject};
 
 static OURS: LazyLock<PathBuf> = LazyLock::new(|| build_binary("orc-tests", "bench-ours"));
+
+/// Both sides of the rows beside other Rust crates.
+static CRATES: LazyLock<PathBuf> =
+    LazyLock::new(|| build("orc-tests", &["--bin=bench-crates", "--features=peers"]));
 
 /// The program that drives LLVM's ORC.
 pub(crate) static PEER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -34,6 +38,8 @@ pub(crate) enum Workload {
     LinkSqlite,
     LinkLua,
     TinyModules { level: u32 },
+    Inkwell { ours: &'static str, level: u32 },
+    Cranelift,
     Units { shape: &'static str, count: u32 },
     FirstCall { functions: u32 },
     FirstResult { subject: Subject, level: u32 },
@@ -82,6 +88,14 @@ impl Workload {
             Self::LinkSqlite => Job::link(&real::sqlite(), real::SQLITE_QUERY.as_ref()),
             Self::LinkLua => Job::link(&real::lua(), real::lua_script().as_ref()),
             Self::TinyModules { level } => Job::new("tiny-modules", 1000).arg(level.to_string()),
+            Self::Inkwell { ours, level } => {
+                Job::beside_crate("inkwell", ours, ["one-engine", "many-engines"])
+                    .arg("1000")
+                    .arg(level.to_string())
+            }
+            Self::Cranelift => {
+                Job::beside_crate("cranelift", "ours", ["system", "arena"]).arg("10000")
+            }
             // The peer crashes on long chains of units.
             Self::Units { shape, count } => Job::new("units", count).arg(shape).without_peer(),
             Self::FirstCall { functions } => Job::new("first-call", functions).without_peer(),
@@ -111,6 +125,17 @@ impl Job {
         });
         let ours = vec![Side::new(Command::new(&*OURS))];
         Self { ours, peers: peers.into(), expected: String::new() }.arg(name).arg(count.to_string())
+    }
+
+    /// A workload of `bench-crates`, and the names of its sides.
+    fn beside_crate(name: &str, ours: &str, peers: [&'static str; 2]) -> Self {
+        let side = |side| {
+            let mut command = Command::new(&*CRATES);
+            command.args([name, side]);
+            Side::new(command)
+        };
+        let peers = peers.map(|peer| (peer, side(peer))).into();
+        Self { ours: vec![side(ours)], peers, expected: String::new() }
     }
 
     fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
