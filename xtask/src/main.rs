@@ -5,6 +5,7 @@ mod cross;
 mod examples;
 mod executor;
 mod mach_o;
+mod packages;
 mod setup;
 mod toolchain;
 mod without_llvm;
@@ -22,6 +23,7 @@ usage: cargo xtask COMMAND
   test              run every test
   examples          run every example, as `test` does too
   cross             check the other targets, under emulation where it can run them
+  packages          use the crates as packages and from git, with the oldest supported Rust
   executor ARCH     build the executor for aarch64 or x86_64, and print the command that starts it
   bench [ROW...]    measure against LLVM's ORC; `bench --help` lists the options";
 
@@ -39,6 +41,7 @@ fn main() -> Result<()> {
             examples::run_all(&sh)
         }
         ["cross"] => cross::check(&sh),
+        ["packages"] => packages::check(&sh),
         ["executor", architecture] => {
             println!("{}", executor::command(&sh, architecture)?);
             Ok(())

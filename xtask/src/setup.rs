@@ -58,6 +58,18 @@ pub(crate) const CACHE: Needs = Needs {
     elsewhere: ["b3sum redis-server", "b3sum valkey-compat-redis", "b3sum valkey", "b3sum redis"],
 };
 
+/// For using the crates from git, and with LLVM linked statically.
+pub(crate) const PACKAGES: Needs = Needs {
+    debian: &["git", "libpolly-22-dev", "libzstd-dev", "zlib1g-dev"],
+    programs: &["git"],
+    elsewhere: [
+        "git libpolly-22-dev libzstd-dev zlib1g-dev",
+        "git llvm-static polly-devel libzstd-devel zlib-devel",
+        "git polly",
+        "git zstd",
+    ],
+};
+
 /// For building and running programs for AArch64 Linux.
 pub(crate) const CROSS: Needs = Needs {
     debian: &["g++-aarch64-linux-gnu", "qemu-user"],
