@@ -7,8 +7,8 @@ use crate::error::contain;
 use crate::state::Seen;
 use crate::sync::Lock;
 use crate::{
-    Absolute, Alias, Code, Cost, Declaration, Dylib, Flags, Library, LibraryGenerator, Lookup,
-    Name, Resolved, Resource, Responsibility, Result, Scope, Symbol, Unit, WeakCode,
+    Absolute, Address, Alias, Code, Cost, Declaration, Dylib, Flags, Library, LibraryGenerator,
+    Lookup, Name, Resolved, Resource, Responsibility, Result, Scope, Symbol, Unit, WeakCode,
 };
 
 /// A dylib for the part of a unit that is produced after the unit is ready, such as the bodies
@@ -47,6 +47,21 @@ pub struct Annex {
     bound: Dylib,
     fallback: Dylib,
     estate: Arc<Estate>,
+}
+
+/// What an [`Annex`] has bound: its imports, and its owner's symbols.
+#[derive(Clone, Debug)]
+pub struct Bindings(Dylib);
+
+impl Bindings {
+    /// The address of each name that is bound to one. Asking materializes nothing.
+    pub fn addresses<'a>(&self, names: impl Iterator<Item = &'a Name>) -> Vec<Option<Address>> {
+        let lookup = names.fold(Lookup::new(), Lookup::weak).within([(self.0.clone(), Scope::All)]);
+        let count = lookup.names().count();
+        // It fails only if the annex has gone.
+        let found = self.0.lookup_all(lookup).unwrap_or_else(|_| vec![None; count]);
+        found.into_iter().map(|symbol| symbol?.address()).collect()
+    }
 }
 
 /// What the dylibs of an annex know of their owner.
@@ -113,6 +128,11 @@ impl Annex {
     /// Where the late part is defined and looked up.
     pub fn dylib(&self) -> &Dylib {
         &self.dylib
+    }
+
+    /// Tells, from [`bind`](Self::bind) on, what that has found.
+    pub fn bindings(&self) -> Bindings {
+        Bindings(self.bound.clone())
     }
 
     /// Takes `names` out of `owner`. Each comes to stand for the annex's symbol of the same name,

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::{
-    Absolute, Address, Extent, FailureHandler, FirstCall, Memory, Name, Stubs, ThreadLocal,
-    WeakCode,
+    Absolute, Address, Countdown, Extent, FailureHandler, FirstCall, Memory, Name, OnZero, Stubs,
+    ThreadLocal, WeakCode,
 };
 
 /// An instruction set.
@@ -154,12 +154,27 @@ pub trait Executor: Memory {
     fn create_stubs(
         &self,
         count: usize,
-        first_call: FirstCall,
+        first_call: Arc<dyn FirstCall>,
         on_failure: FailureHandler,
     ) -> Result<Box<dyn Stubs>, ExecutorError> {
         let _ = (count, first_call, on_failure);
         Err(ExecutorError::System {
             action: "make stubs",
+            cause: io::ErrorKind::Unsupported.into(),
+        })
+    }
+
+    /// Makes a counter that starts at `count`, or at one if that is zero.
+    ///
+    /// An executor need not have counters. Without them, no code moves up a tier by itself.
+    fn create_countdown(
+        &self,
+        count: u64,
+        on_zero: OnZero,
+    ) -> Result<Box<dyn Countdown>, ExecutorError> {
+        let _ = (count, on_zero);
+        Err(ExecutorError::System {
+            action: "make a counter",
             cause: io::ErrorKind::Unsupported.into(),
         })
     }

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -35,6 +35,8 @@ static GATES: [GateState; 2] = [const {
     }
 }; 2];
 static GENERATION: AtomicU64 = AtomicU64::new(0);
+/// The process that the handlers last saw.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     static LANE: Cell<Option<usize>> = const { Cell::new(None) };
@@ -65,6 +67,7 @@ fn install_handlers() {
         // SAFETY: the handlers are functions of this library, and the C library forgets them if
         // it is unloaded.
         unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after_in_child)) };
+        PROCESS.store(std::process::id(), Relaxed);
         INSTALLED.store(true, Release);
     }
 }
@@ -159,6 +162,7 @@ extern "C" fn after_in_child() {
         return;
     }
     GENERATION.fetch_add(1, Relaxed);
+    PROCESS.store(std::process::id(), Relaxed);
     // A thread that found a gate closed may have been counted for an instant.
     for gate in &GATES {
         for (index, count) in gate.inside.iter().enumerate() {
@@ -176,6 +180,14 @@ extern "C" fn after_in_child() {
 pub fn generation() -> u64 {
     install_handlers();
     GENERATION.load(Relaxed)
+}
+
+/// Whether a thread that is started now can be counted on.
+///
+/// In the child of a `vfork` it cannot: it would die at `exec`, in the midst of the parent's memory.
+pub fn may_start_threads() -> bool {
+    install_handlers();
+    PROCESS.load(Relaxed) == std::process::id()
 }
 
 struct Pass {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::stubs::entry_point;
 use crate::{
-    Annex, Cost, Declaration, Error, Executor, FailureHandler, Flags, Interface, Lookup, Name,
-    Resource, Responsibility, Result, Stubs, Unit,
+    Address, Annex, Bindings, Cost, Declaration, Dylib, Error, Executor, FailureHandler, FirstCall,
+    Flags, Interface, Lookup, Name, Resource, Responsibility, Result, Stubs, Unit,
 };
 
 /// A unit that stands in for another, whose functions it re-exports through stubs. The other is
@@ -42,7 +42,11 @@ impl LazyUnit {
     }
 
     /// Moves the unit to an annex, and leaves `owner` with the functions, in the stubs' order.
-    fn put_off(self, owner: &mut Responsibility) -> Result<(Annex, Box<dyn Stubs>)> {
+    fn put_off(
+        self,
+        owner: &mut Responsibility,
+        imports: &Lookup,
+    ) -> Result<(Annex, Box<dyn Stubs>)> {
         let Self { executor, unit, discarded, on_failure, .. } = self;
         let annex = Annex::new(owner, executor.process())?;
         let mut interface = Interface::new(owner.origin());
@@ -57,14 +61,40 @@ impl LazyUnit {
         let (functions, variables) = (names(true), names(false));
         annex.reexport(owner, variables)?;
 
-        let (count, bodies, runner) = (functions.len(), annex.dylib().clone(), executor.clone());
-        let first_call = move |index: usize| {
-            let name = &functions[index];
-            // SAFETY: the symbol is ready, and whoever defined the unit has vouched for its code.
-            unsafe { entry_point(name, &bodies.lookup(name)?, &*runner) }
+        let count = functions.len();
+        let bodies = Bodies {
+            executor: Arc::clone(&executor),
+            dylib: annex.dylib().clone(),
+            functions,
+            imports: imports.names().cloned().collect(),
+            bindings: annex.bindings(),
         };
-        let stubs = executor.create_stubs(count, Arc::new(first_call), on_failure);
+        let stubs = executor.create_stubs(count, Arc::new(bodies), on_failure);
         Ok((annex, stubs.map_err(|cause| Error::failed(owner.origin(), cause))?))
+    }
+}
+
+/// What is behind the stubs.
+struct Bodies {
+    executor: Arc<dyn Executor>,
+    dylib: Dylib,
+    functions: Vec<Name>,
+    imports: Vec<Name>,
+    bindings: Bindings,
+}
+
+impl FirstCall for Bodies {
+    fn target(&self, index: usize) -> Result<Address> {
+        let name = &self.functions[index];
+        // SAFETY: the symbol is ready, and whoever defined the unit has vouched for its code.
+        unsafe { entry_point(name, &self.dylib.lookup(name)?, &*self.executor) }
+    }
+
+    /// Any function of the unit may call all that the unit can name. The first answers for the rest.
+    fn callees(&self, index: usize) -> Vec<Address> {
+        let named = self.functions.iter().chain(&self.imports);
+        let named = named.take(if index == 0 { usize::MAX } else { 1 });
+        self.bindings.addresses(named).into_iter().flatten().collect()
     }
 }
 
@@ -82,7 +112,7 @@ impl Unit for LazyUnit {
             return drop(owner.replace(self.unit));
         }
         let imports = self.discarded.iter().fold(take(&mut self.imports), Lookup::weak);
-        let (annex, stubs) = match self.put_off(&mut owner) {
+        let (annex, stubs) = match self.put_off(&mut owner, &imports) {
             Ok(parts) => parts,
             Err(error) => return owner.fail(error),
         };

@@ -27,16 +27,34 @@ pub trait Stubs: Send + Sync + 'static {
     unsafe fn redirect(&self, index: usize, target: Address) -> Result<(), ExecutorError>;
 }
 
-/// Says where to go when the stub with this index is called and has no target yet.
-///
-/// It runs on a large stack, while the caller's arguments and `errno` are kept safe. Every thread
-/// that calls before the slot is set runs it, so the work belongs in a lookup, which does it once.
-///
-/// An executor may also run it ahead of any call, and then ignores an error.
-///
-/// The address goes into the slot, unless the stub has been redirected meanwhile. An error goes to
-/// the block's [`FailureHandler`].
-pub type FirstCall = Arc<dyn Fn(usize) -> Result<Address> + Send + Sync>;
+/// Produces the functions behind a block of stubs. A closure that does what
+/// [`target`](Self::target) does is one.
+pub trait FirstCall: Send + Sync + 'static {
+    /// Says where to go when the stub with this index is called and has no target yet.
+    ///
+    /// It runs on a large stack, while the caller's arguments and `errno` are kept safe. Every thread
+    /// that calls before the slot is set runs it, so the work belongs in a lookup, which does it once.
+    ///
+    /// An executor may also run it ahead of any call, and then ignores an error.
+    ///
+    /// The address goes into the slot, unless the stub has been redirected meanwhile. An error goes
+    /// to the block's [`FailureHandler`].
+    fn target(&self, index: usize) -> Result<Address>;
+
+    /// The stubs, of any block, that the function may call. Other addresses are ignored.
+    ///
+    /// When a stub is installed as a signal handler, the executor has these produced too.
+    fn callees(&self, index: usize) -> Vec<Address> {
+        let _ = index;
+        Vec::new()
+    }
+}
+
+impl<F: Fn(usize) -> Result<Address> + Send + Sync + 'static> FirstCall for F {
+    fn target(&self, index: usize) -> Result<Address> {
+        self(index)
+    }
+}
 
 /// Where a first call goes on, with its arguments as they were.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -54,7 +54,7 @@ pub use identity::{Identified, Identity};
 #[cfg(feature = "inkwell")]
 pub use inkwell;
 pub use levels::{LevelRule, LevelSelector, MarkedLevel};
-pub use llvm::{Context, LlvmVersion, abandon_after_crash, dispensable};
+pub use llvm::{Context, LlvmVersion, abandon_after_crash, dispensable, guard_exit};
 pub use llvm_sys;
 pub use module::Module;
 pub use pipeline::{ObjectTransform, Pipeline};

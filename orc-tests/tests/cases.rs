@@ -83,11 +83,11 @@ fn main() -> ExitCode {
             }));
         }
         for mode in ["lazy", "tiered"] {
-            for (label, flags, options) in ON_DEMAND {
+            let remote = ("executor", "", &["--executor", executor_command()][..]);
+            for (label, flags, options) in ON_DEMAND.into_iter().chain([remote]) {
                 let name = format!("{}::{mode}::{label}", case.file_name().unwrap().display());
-                let case = case.clone();
+                let (case, options) = (case.clone(), [&["--mode", mode], options].concat());
                 trials.push(Trial::test(name, move || {
-                    let options = [&["--mode", mode], options].concat();
                     check(&case, Compiler::Clang, Form::Bitcode, flags, &options);
                     Ok(())
                 }));

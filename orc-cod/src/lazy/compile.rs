@@ -198,7 +198,8 @@ impl Job {
             for &function in &functions {
                 module.state(function).can_move_up.store(true, Relaxed);
                 if let MoveUp::After(count) = self.plan_for(lease, function)? {
-                    counters::add(&module, &mut extracted, function, count)?;
+                    module.start_counting(function, count)?;
+                    counters::add(&module, &mut extracted, function)?;
                 }
             }
         }

@@ -3,85 +3,55 @@
 //! Each place costs one call, which is the least that can be added to the code generator's work.
 
 use std::ffi::CString;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
-use orc_core::{Absolute, Error, Name, Result};
+use orc_core::{Absolute, Countdown, Error, Name, Result, fork};
 use orc_layers::Module;
 use orc_layers::extract::GlobalId;
+use orc_layers::llvm_sys::LLVMOpcode;
 use orc_layers::llvm_sys::core::*;
 use orc_layers::llvm_sys::prelude::{LLVMBasicBlockRef, LLVMValueRef};
-use orc_layers::llvm_sys::{LLVMLinkage, LLVMOpcode};
 
 use super::LazyModule;
+use super::backlog::Chore;
 use super::compile::Reason;
-use crate::names::Tag;
 
-const NOTHING: &str = "nothing";
-const TICK: &str = "tick";
-
-/// A function that only returns.
-pub(super) fn nothing(tag: &Tag) -> Name {
-    tag.helper(NOTHING).into()
-}
-
-/// What the [`prelude`] defines.
-pub(super) fn symbols(module: &LazyModule) -> impl Iterator<Item = Name> {
-    let tick = module.layer.options.tiers.as_ref().map(|_| module.tag.helper(TICK).into());
-    [nothing(&module.tag)].into_iter().chain(tick)
-}
-
-/// The functions that are added to a module's principal piece.
-///
-/// Threads that race lose ticks, but whichever takes the count to zero gives the signal.
-///
-/// The `switch` takes even level 0 through LLVM's general instruction selector. That makes its
-/// static tables now, before the program registers an exit handler, so that they are destroyed only
-/// after the handler has made its first calls.
-pub(super) fn prelude(module: &LazyModule) -> String {
-    let [nothing, tick] = [NOTHING, TICK].map(|name| module.tag.helper(name));
-    let mut text = format!(
-        r#"define void @"{nothing}"() nounwind {{
-             switch i8 0, label %end [i8 1, label %end]
-           end:
-             ret void
-           }}"#
-    );
-    if module.layer.options.tiers.is_some() {
-        text += &format!(
-            r#"
-            define void @"{tick}"(ptr %counter, ptr %signal) {{
-              %before = load atomic i64, ptr %counter monotonic, align 8
-              %after = sub i64 %before, 1
-              store atomic i64 %after, ptr %counter monotonic, align 8
-              %is_hot = icmp eq i64 %after, 0
-              br i1 %is_hot, label %hot, label %cold
-            hot:
-              tail call void %signal()
-              ret void
-            cold:
-              ret void
-            }}"#
-        );
+impl LazyModule {
+    /// The symbols of the function that counts, and of the counter of `function`.
+    fn counting_symbols(&self, function: GlobalId) -> [String; 2] {
+        ["tick", &format!("count.{}", function.index())].map(|name| self.tag.helper(name))
     }
-    text
+
+    /// Defines those symbols, so that `function` moves up after `count` calls and iterations.
+    pub(super) fn start_counting(self: &Arc<Self>, function: GlobalId, count: u64) -> Result<()> {
+        let module = Arc::downgrade(self);
+        let turn_hot = move || {
+            if let Some(module) = module.upgrade() {
+                module.state(function).is_hot.store(true, Relaxed);
+                fork::uninterrupted(|| module.layer.backlog.add([Chore::hot(&module, function)]));
+            }
+        };
+        let countdown = self.layer.executor.create_countdown(count, Arc::new(turn_hot));
+        let countdown = countdown.map_err(|cause| Error::failed(self.source.name(), cause))?;
+        // If the function is being compiled again after a failure, it keeps the one that it has.
+        let countdown: &dyn Countdown = &**self.state(function).countdown.get_or_init(|| countdown);
+        let values = [Absolute::function(countdown.tick()), Absolute::data(countdown.address())];
+        for (name, value) in self.counting_symbols(function).into_iter().zip(values) {
+            // SAFETY: the counter outlives the annex, and only this module's code uses the names.
+            match unsafe { self.annex.define_absolutes([(Name::new(name), value)], None) } {
+                Ok(()) | Err(Error::Duplicate { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
 }
 
-/// Makes the body of `function` in `piece` give its signal after `count` calls and iterations.
-pub(super) fn add(
-    module: &LazyModule,
-    piece: &mut Module,
-    function: GlobalId,
-    count: u64,
-) -> Result<()> {
-    let signal = module.tag.helper(&format!("signal.{}", function.index()));
-    let stub = module.signal(function).map(|stub| (Name::new(&signal), Absolute::function(stub)));
-    // SAFETY: the stub outlives the annex, and only this function's code uses the name.
-    match unsafe { module.annex.define_absolutes(stub, None) } {
-        // The function is being compiled again after a failure.
-        Ok(()) | Err(Error::Duplicate { .. }) => {}
-        Err(error) => return Err(error),
-    }
-    let [tick, signal] = [module.tag.helper(TICK), signal]
+/// Makes the body of `function` in `piece` count its calls and iterations.
+pub(super) fn add(module: &LazyModule, piece: &mut Module, function: GlobalId) -> Result<()> {
+    let [tick, counter] = (module.counting_symbols(function))
         .map(|name| CString::new(name).expect("a tag has no zero in it"));
     let name = module.body_name_in_ir(function, Reason::Called);
 
@@ -92,24 +62,18 @@ pub(super) fn add(
             return;
         }
         let context = LLVMGetModuleContext(piece);
-        let (void, word) = (LLVMVoidTypeInContext(context), LLVMInt64TypeInContext(context));
-        let mut pointers = [LLVMPointerTypeInContext(context, 0); 2];
-        let mut declare = |name: CString, parameters| {
-            let signature = LLVMFunctionType(void, pointers.as_mut_ptr(), parameters, 0);
-            let known = LLVMGetNamedFunction(piece, name.as_ptr());
-            if known.is_null() { LLVMAddFunction(piece, name.as_ptr(), signature) } else { known }
+        let mut pointer = LLVMPointerTypeInContext(context, 0);
+        let signature = LLVMFunctionType(LLVMVoidTypeInContext(context), &mut pointer, 1, 0);
+        let tick = match LLVMGetNamedFunction(piece, tick.as_ptr()) {
+            known if !known.is_null() => known,
+            _ => LLVMAddFunction(piece, tick.as_ptr(), signature),
         };
-        let (tick, signal) = (declare(tick, 2), declare(signal, 0));
-        let counter = LLVMAddGlobal(piece, word, c"".as_ptr());
-        LLVMSetLinkage(counter, LLVMLinkage::LLVMPrivateLinkage);
-        LLVMSetInitializer(counter, LLVMConstInt(word, count.max(1), 0));
-        LLVMSetAlignment(counter, 8);
+        let mut counter = LLVMAddGlobal(piece, LLVMInt8TypeInContext(context), counter.as_ptr());
 
         let builder = LLVMCreateBuilderInContext(context);
         for place in counted_blocks(body).into_iter().filter_map(|block| first_place(block)) {
             LLVMPositionBuilderBefore(builder, place);
-            let (signature, mut arguments) = (LLVMGlobalGetValueType(tick), [counter, signal]);
-            LLVMBuildCall2(builder, signature, tick, arguments.as_mut_ptr(), 2, c"".as_ptr());
+            LLVMBuildCall2(builder, signature, tick, &mut counter, 1, c"".as_ptr());
         }
         LLVMDisposeBuilder(builder);
     })

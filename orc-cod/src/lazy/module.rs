@@ -4,13 +4,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
 
-use foldhash::HashMap;
-use orc_core::{Address, Dylib, Error, Name, Resource, Result, Stubs, Symbol};
-use orc_layers::extract::{GlobalId, GlobalKind};
+use foldhash::{HashMap, HashSet};
+use orc_core::{
+    Address, Annex, Bindings, Countdown, Dylib, Error, FirstCall, Name, Resource, Result, Stubs,
+    Symbol,
+};
+use orc_layers::extract::{GlobalId, GlobalKind, Linkage};
 
-use super::backlog::Chore;
+use super::Shared;
 use super::compile::Reason;
-use super::{Shared, counters};
 use crate::anatomy::{Anatomy, is_defined};
 use crate::names::Tag;
 use crate::source::Source;
@@ -21,12 +23,11 @@ pub(crate) struct LazyModule {
     pub(super) anatomy: Anatomy,
     pub(super) tag: Tag,
     pub(super) annex: Dylib,
+    pub(super) bindings: Bindings,
     /// The lazy functions, in order. Each has the stub of its own index.
     functions: Vec<GlobalId>,
     states: Vec<State>,
     by_name: OnceLock<HashMap<Name, GlobalId>>,
-    /// With tiers there are twice as many: calling one of the second half says that a function is
-    /// hot, which thus needs nothing more of an executor than a first call does.
     stubs: OnceLock<Box<dyn Stubs>>,
 }
 
@@ -37,6 +38,7 @@ pub(super) struct State {
     /// Whether its first body is of the first tier.
     pub(super) can_move_up: AtomicBool,
     pub(super) is_hot: AtomicBool,
+    pub(super) countdown: OnceLock<Box<dyn Countdown>>,
     /// The layer's clock after its first call, or zero.
     called_at: AtomicU64,
 }
@@ -46,38 +48,53 @@ pub(super) struct Kept(#[expect(dead_code, reason = "it is only kept")] pub(supe
 
 impl Resource for Kept {}
 
+/// The way from the stubs to their module, which owns them.
+struct Behind {
+    module: Weak<LazyModule>,
+    name: Name,
+}
+
+impl FirstCall for Behind {
+    fn target(&self, index: usize) -> Result<Address> {
+        let module = self.module.upgrade();
+        let module = module.ok_or_else(|| Error::Removed { name: self.name.clone() })?;
+        module.first_call(module.functions[index])
+    }
+
+    fn callees(&self, index: usize) -> Vec<Address> {
+        let module = self.module.upgrade();
+        module.map(|it| it.mentioned_by(it.functions[index])).unwrap_or_default()
+    }
+}
+
 impl LazyModule {
     pub(super) fn new(
         layer: &Arc<Shared>,
         source: Source,
         anatomy: Anatomy,
         tag: Tag,
-        annex: Dylib,
+        annex: &Annex,
     ) -> Result<Arc<Self>> {
         let is_lazy = |&id: &GlobalId| {
             let entry = &source.outline[id];
             entry.kind == GlobalKind::Function && is_defined(entry) && !anatomy.is_principal(id)
         };
         let functions: Vec<_> = source.outline.ids().filter(is_lazy).collect();
-        let count = functions.len() * if layer.options.tiers.is_some() { 2 } else { 1 };
         let module = Arc::new(Self {
             layer: Arc::clone(layer),
             states: functions.iter().map(|_| State::default()).collect(),
             source,
             anatomy,
             tag,
-            annex,
+            annex: annex.dylib().clone(),
+            bindings: annex.bindings(),
             functions,
             by_name: OnceLock::new(),
             stubs: OnceLock::new(),
         });
-        let (weak, name) = (Arc::downgrade(&module), module.source.name().clone());
-        let first_call = move |index| match Weak::upgrade(&weak) {
-            Some(module) => module.land(index),
-            None => Err(Error::Removed { name: name.clone() }),
-        };
-        let on_failure = layer.options.on_failure.clone();
-        let stubs = layer.executor.create_stubs(count, Arc::new(first_call), on_failure);
+        let behind = Behind { module: Arc::downgrade(&module), name: module.source.name().clone() };
+        let (count, on_failure) = (module.functions.len(), layer.options.on_failure.clone());
+        let stubs = layer.executor.create_stubs(count, Arc::new(behind), on_failure);
         let stubs = stubs.map_err(|cause| Error::failed(module.source.name(), cause))?;
         module.stubs.get_or_init(|| stubs);
         Ok(module)
@@ -119,26 +136,30 @@ impl LazyModule {
         Some(self.stubs.get()?.address(self.index_of(id)?))
     }
 
-    /// The stub to call when the function has become hot.
-    pub(super) fn signal(&self, id: GlobalId) -> Option<Address> {
-        Some(self.stubs.get()?.address(self.functions.len() + self.index_of(id)?))
-    }
-
     pub(super) fn first_calls(&self) -> Vec<(u64, Name)> {
         let times = self.states.iter().map(|state| state.called_at.load(Relaxed));
         let called = times.zip(&self.functions).filter(|(time, _)| *time > 0);
         called.map(|(time, &id)| (time, self.source.outline[id].symbol.clone())).collect()
     }
 
-    fn land(self: &Arc<Self>, index: usize) -> Result<Address> {
-        match index.checked_sub(self.functions.len()) {
-            None => self.first_call(self.functions[index]),
-            Some(index) => {
-                self.states[index].is_hot.store(true, Relaxed);
-                self.layer.backlog.add([Chore::hot(self, self.functions[index])]);
-                self.address_of(counters::nothing(&self.tag))
-            }
+    /// The stubs and imports that `function` mentions, by itself or through what has no stub: tables
+    /// of pointers, and functions of the principal piece.
+    fn mentioned_by(&self, function: GlobalId) -> Vec<Address> {
+        let (outline, lease) = (&self.source.outline, self.source.lease());
+        let (mut users, mut seen) = (vec![function], HashSet::default());
+        while let Some(user) = users.pop() {
+            // A body that cannot be read fails when it is called.
+            let used = lease.contents(user).into_iter().flat_map(|it| &it.references).copied();
+            users.extend(used.filter(|&id| {
+                seen.insert(id)
+                    && self.stub(id).is_none()
+                    && outline[id].linkage != Linkage::Declared
+            }));
         }
+        // Any name but a local one may stand for another module's function.
+        let shared = seen.iter().map(|&id| &outline[id]).filter(|it| it.linkage != Linkage::Local);
+        let bound = self.bindings.addresses(shared.map(|entry| &entry.symbol));
+        seen.iter().map(|&id| self.stub(id)).chain(bound).flatten().collect()
     }
 
     fn first_call(self: &Arc<Self>, function: GlobalId) -> Result<Address> {

@@ -10,7 +10,7 @@ use orc_layers::Module;
 use orc_layers::extract::{Form, GlobalId, GlobalKind, Linkage, Recipe};
 
 use super::compile::{Reason, Tier, report};
-use super::{LazyModule, Shared, counters};
+use super::{LazyModule, Shared};
 use crate::anatomy::{Anatomy, is_defined, is_function, is_indivisible};
 use crate::handlers;
 use crate::names::Tag;
@@ -57,7 +57,7 @@ impl Start {
         }
         let tag = Tag::reserve(&source, all)?;
         let annex = Annex::new(all, layer.executor.process())?;
-        let module = LazyModule::new(layer, source, anatomy, tag, annex.dylib().clone())?;
+        let module = LazyModule::new(layer, source, anatomy, tag, &annex)?;
         let (outline, lease) = (&module.source.outline, module.source.lease());
         let principal = Piece::new(&lease, principal, None)?;
         let promised: HashSet<Name> = all.symbols().iter().map(|it| it.name.clone()).collect();
@@ -80,9 +80,7 @@ impl Start {
         let (stubs, private): (Vec<_>, Vec<_>) =
             functions.partition(|id| is_promised(id) || mentioned.contains(id));
         let claimed = promoted.iter().chain(stubs.iter().filter(|id| is_local(id)));
-        let helpers =
-            counters::symbols(&module).map(|name| Declaration::new(name, Flags::CALLABLE));
-        all.claim(claimed.map(|&id| module.tag.declaration(outline, id)).chain(helpers))?;
+        all.claim(claimed.map(|&id| module.tag.declaration(outline, id)))?;
         all.claim(handlers::declarations(outline, &module.tag))?;
         module.furnish_annex(private.into_iter().filter(is_local))?;
 
@@ -128,7 +126,7 @@ impl Start {
             false => Form::Definition,
         };
         let suffix = |id| module.tag.suffix(outline, id);
-        let prelude = handlers::forwarders(outline, &module.tag) + &counters::prelude(module);
+        let prelude = handlers::forwarders(outline, &module.tag) + &warm_up(&module.tag);
         let mut recipe = Recipe::new(&principal.members, &form);
         (recipe.suffix, recipe.is_principal, recipe.prelude) = (&suffix, true, &prelude);
         match lease.copy(&recipe) {
@@ -140,10 +138,30 @@ impl Start {
                     Reason::Required,
                 );
                 module.layer.next.emit(responsibility, piece);
+                orc_layers::guard_exit();
             }
             Err(error) => responsibility.fail(error),
         }
     }
+}
+
+/// A function for the principal piece, which nothing calls.
+///
+/// Its `switch` takes even level 0 through LLVM's general instruction selector, and its callee is
+/// looked for among the C library's. That makes their static tables now, before the program
+/// registers an exit handler, so that they are destroyed only after the handler's first calls.
+fn warm_up(tag: &Tag) -> String {
+    let name = tag.helper("warm");
+    format!(
+        r#"define void @"{name}"() nounwind {{
+             switch i8 0, label %end [i8 1, label %again]
+           again:
+             call void @"{name}"()
+             br label %end
+           end:
+             ret void
+           }}"#
+    )
 }
 
 impl LazyModule {

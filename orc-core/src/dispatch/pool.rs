@@ -63,7 +63,7 @@ impl ThreadPool {
         let mut rest = queues.rest.lock();
         if let Some(sleeper) = rest.sleepers.pop() {
             sleeper.wake();
-        } else if rest.employed < self.threads.get() {
+        } else if rest.employed < self.threads.get() && fork::may_start_threads() {
             let worker = Arc::clone(queues);
             // If the system has no thread to give, the pool makes do with those it has.
             if let Ok(thread) = spawn_deaf("orc-worker", move || worker.work()) {

@@ -11,7 +11,7 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use orc_core::fork::{self, Lock};
 
-use super::{fatal, shim};
+use super::{exit, fatal, shim};
 use crate::Error;
 
 /// Eight times what compilers usually give LLVM. Only the pages that are touched cost memory.
@@ -60,6 +60,7 @@ impl Drop for OnceState {
 /// skips no frames but those of the innermost `work`.
 pub(crate) fn enter<R>(work: impl FnOnce() -> R) -> Result<R, Error> {
     fork::uninterrupted(|| {
+        let _visit = exit::Visit::begin();
         let idle = IDLE_STACKS.lock().pop();
         let stack = idle.map_or_else(|| DefaultStack::new(STACK_SIZE), Ok);
         let stack = stack.map_err(|cause| Error::System {

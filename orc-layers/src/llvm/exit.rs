@@ -1,13 +1,25 @@
 //! Getting out of LLVM before the process's exit destroys its static variables.
+//!
+//! Work that nobody waits for is given up as soon as the exit begins. Other work goes on while the
+//! program's exit handlers run, since they may wait for a thread that needs code. Then it is held.
 
 use std::cell::Cell;
+use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use orc_core::fork;
 
 use super::enter::abandon;
+
+/// An exit that takes longer than this must be waiting for a thread that it holds.
+const LONGEST_HOLD: Duration = Duration::from_secs(5);
+const POLLING: Duration = Duration::from_micros(100);
+
+static IS_HOLDING: AtomicBool = AtomicBool::new(false);
+/// How many threads are in LLVM and not held.
+static INSIDE: AtomicUsize = AtomicUsize::new(0);
 
 static EXITING: AtomicBool = AtomicBool::new(false);
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
@@ -16,6 +28,9 @@ static BEGUN: AtomicUsize = AtomicUsize::new(0);
 thread_local! {
     /// How many calls of [`dispensable`] this thread is in.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
+    /// Whether this thread is counted in [`INSIDE`].
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+    static IS_EXITING_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Runs `work` that nobody is waiting for, unless the process has begun to exit.
@@ -51,7 +66,69 @@ pub fn dispensable<R>(work: impl FnOnce() -> R) -> Option<R> {
 extern "C" fn wait_for_others() {
     EXITING.store(true, SeqCst);
     while RUNNING.load(SeqCst) > DEPTH.get() {
-        std::thread::sleep(Duration::from_micros(100));
+        std::thread::sleep(POLLING);
+    }
+}
+
+/// Makes the process's exit, after the handlers that are registered from now on, hold other threads
+/// where they enter LLVM or finish a pass. Only the first call counts.
+///
+/// LLVM makes some of its static variables as it first compiles, so call this after that, and before
+/// running code that compiles as it goes.
+pub fn guard_exit() {
+    static GUARD: Once = Once::new();
+    // SAFETY: the handler does not unwind, and the C library runs it if we are unloaded.
+    fork::uninterrupted(|| GUARD.call_once(|| _ = unsafe { libc::atexit(hold_others) }));
+}
+
+extern "C" fn hold_others() {
+    wait_for_others();
+    IS_EXITING_THREAD.set(true);
+    loop {
+        IS_HOLDING.store(true, SeqCst);
+        if INSIDE.load(SeqCst) <= usize::from(IS_INSIDE.get()) {
+            return;
+        }
+        std::thread::sleep(POLLING);
+    }
+}
+
+/// A thread's stay in LLVM. It must lie within [`fork::uninterrupted`].
+pub(super) struct Visit {
+    is_outermost: bool,
+}
+
+impl Visit {
+    pub(super) fn begin() -> Self {
+        let is_outermost = !IS_INSIDE.replace(true);
+        if is_outermost {
+            INSIDE.fetch_add(1, SeqCst);
+            wait_while_held();
+        }
+        Self { is_outermost }
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        if self.is_outermost {
+            IS_INSIDE.set(false);
+            INSIDE.fetch_sub(1, SeqCst);
+        }
+    }
+}
+
+fn wait_while_held() {
+    while IS_HOLDING.load(SeqCst) && IS_INSIDE.get() && !IS_EXITING_THREAD.get() {
+        INSIDE.fetch_sub(1, SeqCst);
+        let since = Instant::now();
+        fork::at_rest(|| {
+            while IS_HOLDING.load(SeqCst) && since.elapsed() < LONGEST_HOLD {
+                std::thread::sleep(POLLING);
+            }
+        });
+        IS_HOLDING.store(false, SeqCst);
+        INSIDE.fetch_add(1, SeqCst);
     }
 }
 
@@ -61,5 +138,6 @@ pub(super) extern "C" fn checkpoint() -> bool {
     if is_dispensable && EXITING.load(SeqCst) {
         abandon(|| "the process is exiting".into());
     }
+    wait_while_held();
     is_dispensable
 }

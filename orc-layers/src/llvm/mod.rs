@@ -26,7 +26,7 @@ pub(crate) use child::in_child;
 pub use context::Context;
 pub use enter::abandon_after_crash;
 pub(crate) use enter::enter;
-pub use exit::dispensable;
+pub use exit::{dispensable, guard_exit};
 pub(crate) use function::{Attribute, Function};
 pub(crate) use global::{Global, Kind};
 pub(crate) use ir::Ir;

@@ -7,6 +7,7 @@
 mod arch;
 mod arguments;
 mod call;
+pub(crate) mod countdown;
 #[cfg(target_os = "linux")]
 mod debugger;
 mod errno;
@@ -41,9 +42,9 @@ use std::sync::Arc;
 
 use orc_core::fork::Lock;
 use orc_core::{
-    Address, Allocation, Architecture, Executor, ExecutorError, ExitScope, Extent, FailureHandler,
-    FirstCall, Library, Memory, MemoryRequest, Registration, Stubs, ThreadLocal, ThreadLocalBlock,
-    UnwindTable,
+    Address, Allocation, Architecture, Countdown, Executor, ExecutorError, ExitScope, Extent,
+    FailureHandler, FirstCall, Library, Memory, MemoryRequest, OnZero, Registration, Stubs,
+    ThreadLocal, ThreadLocalBlock, UnwindTable,
 };
 
 use self::arguments::Arguments;
@@ -180,11 +181,18 @@ impl Executor for InProcess {
     fn create_stubs(
         &self,
         count: usize,
-        first_call: FirstCall,
+        first_call: Arc<dyn FirstCall>,
         on_failure: FailureHandler,
     ) -> Result<Box<dyn Stubs>, ExecutorError> {
-        let route = move |index| Ok(on_failure.land(first_call(index))?);
-        Ok(Box::new(stubs::Block::new(self, count, Box::new(route))?))
+        Ok(Box::new(stubs::Block::new(self, count, stubs::Local { first_call, on_failure })?))
+    }
+
+    fn create_countdown(
+        &self,
+        count: u64,
+        on_zero: OnZero,
+    ) -> Result<Box<dyn Countdown>, ExecutorError> {
+        Ok(Box::new(countdown::Watched::new(count, on_zero)))
     }
 
     unsafe fn run_constructor(&self, function: Address) -> Result<(), ExecutorError> {

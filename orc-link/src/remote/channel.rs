@@ -16,6 +16,7 @@ use foldhash::HashMap;
 use orc_core::ExecutorError;
 use serde::de::DeserializeOwned;
 
+use super::lineage::Origin;
 use super::protocol::{Answer, Envelope, Frame, Message, Ticket};
 use super::{RemoteError, signals};
 
@@ -33,7 +34,7 @@ pub(super) struct Channel<M> {
     waiting: Mutex<Waiting>,
     /// Set while `waiting` is locked.
     ending: OnceLock<RemoteError>,
-    process: u32,
+    origin: Origin,
     messages: PhantomData<fn(M)>,
 }
 
@@ -62,13 +63,13 @@ impl<M: Message> Channel<M> {
             output: Mutex::new(Some(output)),
             waiting: Mutex::default(),
             ending: OnceLock::new(),
-            process: std::process::id(),
+            origin: Origin::here(),
             messages: PhantomData,
         }
     }
 
     pub(super) fn is_forked(&self) -> bool {
-        std::process::id() != self.process
+        self.origin.is_left_behind()
     }
 
     /// Sends `message`, and waits for its answer or for the connection to end.

@@ -9,17 +9,16 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use orc_core::{ExecutorError, FailureHandler, FirstCall, Landing};
+use orc_core::{Address, ExecutorError};
 use serde::de::DeserializeOwned;
 
 use super::channel::{Channel, lock};
 use super::child::Child;
 use super::protocol::{
-    self, Callback, Description, Destination, Envelope, Failure, Handle, Occasion, Quick, Request,
-    Run,
+    self, Callback, Description, Destination, Envelope, Failure, Handle, Quick, Request, Run,
 };
 use super::{RemoteError, greeting};
-use crate::process::stubs::on_large_stack;
+use crate::process::stubs::{Local, Route, on_large_stack};
 
 /// How long an executor may take to introduce itself, and to exit once nothing needs it.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -28,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub(super) enum Service {
     Handler(Arc<dyn Fn(u64) -> u64 + Send + Sync>),
-    FirstCall(FirstCall, FailureHandler),
+    Stubs(Local),
 }
 
 /// Withdraws a [`Service`] when dropped.
@@ -171,23 +170,30 @@ impl Shared {
     }
 
     fn answer(&self, callback: Callback) -> protocol::Answer {
-        let (Callback::Handler { number: handle, .. } | Callback::FirstCall { stubs: handle, .. }) =
-            callback;
+        let (Callback::Handler { number: handle, .. }
+        | Callback::FirstCall { stubs: handle, .. }
+        | Callback::Ahead { stubs: handle, .. }
+        | Callback::Callees { stubs: handle, .. }) = callback;
         let service = lock(&self.services).get(&handle).cloned();
         match (callback, service) {
             (Callback::Handler { argument, .. }, Some(Service::Handler(handler))) => {
                 protocol::answer(handler(argument))
             }
-            (
-                Callback::FirstCall { index, occasion, .. },
-                Some(Service::FirstCall(first_call, on_failure)),
-            ) => {
-                let landing = on_large_stack(|| match occasion {
-                    Occasion::Call => on_failure.land(first_call(index)),
-                    Occasion::Fork => first_call(index).map(Landing::Always),
+            (Callback::FirstCall { index, .. }, Some(Service::Stubs(stubs))) => {
+                let landing = on_large_stack(|| match stubs.first_call.target(index) {
+                    // The program has ended meanwhile, and its caller with it: nothing has failed.
+                    Err(error) if self.channel.ending().is_some() => Err(error),
+                    target => stubs.on_failure.land(target),
                 });
                 let landing = landing.map_err(|error| Failure::Other(error.to_string()))?;
                 protocol::answer(Destination::from(landing))
+            }
+            (Callback::Ahead { index, .. }, Some(Service::Stubs(stubs))) => {
+                protocol::answer(on_large_stack(|| stubs.ahead(index)).map(Address::get))
+            }
+            (Callback::Callees { index, .. }, Some(Service::Stubs(stubs))) => {
+                let callees = on_large_stack(|| stubs.callees(index));
+                protocol::answer(Vec::from_iter(callees.into_iter().map(Address::get)))
             }
             _ => Err(Failure::Other(format!("the JIT offers no such service as number {handle}"))),
         }

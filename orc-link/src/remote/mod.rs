@@ -8,6 +8,7 @@ mod child;
 mod connection;
 mod error;
 mod greeting;
+mod lineage;
 mod protocol;
 mod proxies;
 mod server;
@@ -24,9 +25,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orc_core::{
-    Absolute, Address, Allocation, Architecture, Executor, ExecutorError, ExitScope, Extent,
-    FailureHandler, FirstCall, Library, LibraryReference, Memory, MemoryRequest, Name,
-    ProfiledFunction, Registration, Stubs, ThreadLocal, ThreadLocalBlock, UnwindTable,
+    Absolute, Address, Allocation, Architecture, Countdown, Executor, ExecutorError, ExitScope,
+    Extent, FailureHandler, FirstCall, Library, LibraryReference, Memory, MemoryRequest, Name,
+    OnZero, ProfiledFunction, Registration, Stubs, ThreadLocal, ThreadLocalBlock, UnwindTable,
 };
 use serde_bytes::ByteBuf;
 
@@ -34,8 +35,11 @@ use self::child::Child;
 use self::connection::{Connection, Offer, Service};
 pub use self::error::RemoteError;
 use self::protocol::{Description, Handle, PROCESS, Quick, Request, Run, Variable};
-use self::proxies::{Held, RemoteBlock, RemoteLibrary, RemoteMemory, RemoteScope, RemoteStubs};
+use self::proxies::{
+    Held, RemoteBlock, RemoteCountdown, RemoteLibrary, RemoteMemory, RemoteScope, RemoteStubs,
+};
 pub use self::server::{Transport, serve};
+use crate::process::stubs::Local;
 
 /// The [`Executor`] that runs code in another process: one that runs `orc-executor`.
 ///
@@ -242,13 +246,30 @@ impl Executor for Remote {
     fn create_stubs(
         &self,
         count: usize,
-        first_call: FirstCall,
+        first_call: Arc<dyn FirstCall>,
         on_failure: FailureHandler,
     ) -> Result<Box<dyn Stubs>, ExecutorError> {
         let (held, layout) =
             self.hold(false, |to, new| to.call(Quick::CreateStubs { new, count }))?;
-        let _offer = self.connection.offer(held.handle, Service::FirstCall(first_call, on_failure));
+        let _offer =
+            self.connection.offer(held.handle, Service::Stubs(Local { first_call, on_failure }));
         Ok(Box::new(RemoteStubs { held, layout, _offer }))
+    }
+
+    fn create_countdown(
+        &self,
+        count: u64,
+        on_zero: OnZero,
+    ) -> Result<Box<dyn Countdown>, ExecutorError> {
+        let (held, [counter, tick]): (_, [u64; 2]) =
+            self.hold(false, |to, new| to.call(Quick::CreateCountdown { new, count }))?;
+        let handler = move |argument| {
+            on_zero();
+            argument
+        };
+        let _offer = self.connection.offer(held.handle, Service::Handler(Arc::new(handler)));
+        let [counter, tick] = [counter, tick].map(Address::new);
+        Ok(Box::new(RemoteCountdown { _held: held, counter, tick, _offer }))
     }
 
     unsafe fn run_constructor(&self, function: Address) -> Result<(), ExecutorError> {

@@ -18,7 +18,7 @@ use serde_bytes::ByteBuf;
 use super::RemoteError;
 
 /// Both sides must have the same. It changes with any type in this file.
-pub(super) const VERSION: u32 = 2;
+pub(super) const VERSION: u32 = 3;
 
 /// The JIT's number for something that the executor holds. Since the JIT chooses it, it can be
 /// used before the executor has answered.
@@ -132,6 +132,12 @@ pub(super) enum Quick {
         index: usize,
         target: u64,
     },
+    /// At zero the executor sends [`Callback::Handler`], with the handle for its number.
+    /// Answer: the addresses of the counter and of the function that counts, as `[u64; 2]`.
+    CreateCountdown {
+        new: Handle,
+        count: u64,
+    },
     SetArguments(Vec<CString>),
     /// Drops something that has no destructors.
     Release(Handle),
@@ -168,15 +174,11 @@ pub(super) enum Callback {
     /// Answer: what the handler returns, as `u64`.
     Handler { number: Handle, argument: u64 },
     /// Answer: [`Destination`].
-    FirstCall { stubs: Handle, index: usize, occasion: Occasion },
-}
-
-/// Why the executor wants the target of a stub.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) enum Occasion {
-    Call,
-    /// Nothing is calling it yet, so a failure is nobody's to handle.
-    Fork,
+    FirstCall { stubs: Handle, index: usize },
+    /// Nothing is calling the stub yet. Answer: its target, as `Option<u64>`.
+    Ahead { stubs: Handle, index: usize },
+    /// Answer: the addresses that the stub's function may call, as `Vec<u64>`.
+    Callees { stubs: Handle, index: usize },
 }
 
 impl Message for Callback {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use orc_core::{
-    Absolute, Address, Allocation, ExecutorError, ExitScope, Library, Name, Segment, Stubs,
-    ThreadLocalBlock, WeakCode, Write,
+    Absolute, Address, Allocation, Countdown, ExecutorError, ExitScope, Library, Name, Segment,
+    Stubs, ThreadLocalBlock, WeakCode, Write,
 };
 use serde_bytes::ByteBuf;
 
@@ -107,6 +107,23 @@ impl ThreadLocalBlock for RemoteBlock {
     fn set_image(&mut self, image: &[u8]) -> Result<(), ExecutorError> {
         let (block, image) = (self.held.handle, ByteBuf::from(image));
         self.held.connection.call(Quick::SetImage { block, image })
+    }
+}
+
+pub(super) struct RemoteCountdown {
+    pub(super) _held: Held,
+    pub(super) counter: Address,
+    pub(super) tick: Address,
+    pub(super) _offer: Offer,
+}
+
+impl Countdown for RemoteCountdown {
+    fn address(&self) -> Address {
+        self.counter
+    }
+
+    fn tick(&self) -> Address {
+        self.tick
     }
 }
 

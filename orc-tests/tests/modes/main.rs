@@ -4,5 +4,6 @@ mod command;
 mod cutting;
 mod eager;
 mod lazy;
+mod process;
 mod support;
 mod tiers;

@@ -5,6 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
+use orc_jit::Name;
+use orc_jit::orc_core::Executor;
 use orc_jit::orc_link::{Remote, RemoteError};
 
 /// Starts `command`, which is split into words as a shell would, with nothing expanded.
@@ -17,6 +19,15 @@ pub(crate) fn start(command: &OsStr) -> Result<Remote> {
     let mut process = Command::new(program);
     process.args(words);
     Remote::spawn(process).with_context(context)
+}
+
+/// Writes out what the program has printed, if its C library can, when it is about to be ended.
+pub(crate) fn flush(remote: &Remote) {
+    let found = remote.process().find(&[Name::new("fcloseall")]).into_iter().flatten().flatten();
+    for function in found.filter_map(|it| it.value.address()) {
+        // SAFETY: it takes no arguments, and so ignores those of a constructor.
+        let _ = unsafe { remote.run_constructor(function) };
+    }
 }
 
 /// The program's exit status, given what became of the call to its `main`.

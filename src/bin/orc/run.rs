@@ -10,6 +10,7 @@ use clap::{ArgMatches, Args};
 #[cfg(feature = "llvm")]
 use orc_jit::Mode;
 use orc_jit::orc_core::Executor;
+use orc_jit::orc_link::Remote;
 use orc_jit::{Address, Error, FailureHandler};
 
 use crate::executor;
@@ -62,7 +63,8 @@ fn mode(text: &str) -> Result<Mode, &'static str> {
 
 /// Ends a program that has called a function which cannot be compiled. What it has printed is kept,
 /// but its exit handlers are not run: it was stopped at an arbitrary point.
-fn give_up(error: &Error) -> Option<Address> {
+fn give_up(error: &Error, remote: Option<&Remote>) -> Option<Address> {
+    remote.inspect(|remote| executor::flush(remote));
     // SAFETY: null stands for every stream.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     let status = crate::complain(error.clone().into());
@@ -87,8 +89,11 @@ impl Run {
         }
         #[cfg(feature = "llvm")]
         let builder = builder.mode(self.mode);
+        let place = remote.clone();
         // SAFETY: the handler neither returns nor panics.
-        let builder = builder.on_failure(unsafe { FailureHandler::new(give_up) });
+        let builder = builder.on_failure(unsafe {
+            FailureHandler::new(move |error| give_up(error, place.as_deref()))
+        });
         // The program's threads and exit handlers may run until the very end.
         let jit = ManuallyDrop::new(builder.build()?);
         crate::advice::consult(&jit);

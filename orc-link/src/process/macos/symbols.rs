@@ -11,7 +11,7 @@ use orc_core::{Absolute, Address, ExecutorError, Flags, Library, Name, Value};
 
 use super::tls;
 use crate::process::loader::{Scope, SharedObject};
-use crate::process::{exit, thread_locals};
+use crate::process::{exit, stubs, thread_locals};
 
 unsafe extern "C" {
     fn getsegmentdata(header: *const c_void, name: *const c_char, size: &mut c_ulong) -> *mut u8;
@@ -31,7 +31,7 @@ fn replacement(name: &[u8]) -> Option<Address> {
         b"__cxa_atexit" => exit::register as _,
         b"__register_atfork" => register_at_fork as _,
         b"__cxa_at_quick_exit" => register_at_quick_exit as _,
-        _ => return None,
+        _ => return stubs::signals::replacement(name),
     };
     Some(Address::from_ptr(function))
 }

@@ -5,23 +5,26 @@
 //! index to the header, which adds the block's [`Table`] and goes on to the one routine that saves
 //! the caller's registers. All of these jump, so only that routine needs unwind information.
 
+mod ahead;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
+pub(super) mod signals;
 
 use std::ffi::c_int;
 use std::io::{self, Write as _};
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 use corosensei::stack::DefaultStack;
 use orc_core::fork::Lock;
 use orc_core::{
-    Address, Allocation, BoxError, ExecutorError, Extent, Landing, Memory, MemoryRequest, Segment,
-    Segments, Stubs, Write,
+    Address, Allocation, BoxError, ExecutorError, Extent, FailureHandler, FirstCall, Landing,
+    Memory, MemoryRequest, Segment, Segments, Stubs, Write,
 };
 
+pub(crate) use self::ahead::bind_all;
 use super::errno;
 
 /// What a main thread usually has. Only the pages that are touched cost memory.
@@ -38,21 +41,53 @@ const SLOT_SIZE: u64 = size_of::<AtomicU64>() as u64;
 
 static IDLE_STACKS: Lock<Vec<DefaultStack>> = Lock::new(Vec::new());
 
-/// Says where the first call of the stub with this index goes on.
-pub(crate) type Route = Box<dyn Fn(usize) -> Result<Landing, BoxError> + Send + Sync>;
+/// The way from a block to its [`FirstCall`], which may be in another process.
+pub(crate) trait Route: Send + Sync + 'static {
+    /// Where the first call of the stub with this index goes on.
+    fn call(&self, index: usize) -> Result<Landing, BoxError>;
+
+    /// The stub's target, for no call in particular. A failure is nobody's to handle.
+    fn ahead(&self, index: usize) -> Option<Address>;
+
+    /// As [`FirstCall::callees`].
+    fn callees(&self, index: usize) -> Vec<Address>;
+}
+
+/// The route within the JIT's process.
+#[derive(Clone)]
+pub(crate) struct Local {
+    pub(crate) first_call: Arc<dyn FirstCall>,
+    pub(crate) on_failure: FailureHandler,
+}
+
+impl Route for Local {
+    fn call(&self, index: usize) -> Result<Landing, BoxError> {
+        Ok(self.on_failure.land(self.first_call.target(index))?)
+    }
+
+    fn ahead(&self, index: usize) -> Option<Address> {
+        self.first_call.target(index).ok()
+    }
+
+    fn callees(&self, index: usize) -> Vec<Address> {
+        self.first_call.callees(index)
+    }
+}
 
 /// What a first call needs to know of its block.
 struct Table {
     code: Address,
     slots: Address,
     count: usize,
-    route: Route,
+    route: Box<dyn Route>,
+    /// For each stub, whether it and all that it may call have been bound ahead.
+    is_settled: Box<[AtomicBool]>,
+    memory: OnceLock<Box<dyn Allocation>>,
 }
 
 pub(crate) struct Block {
     /// The code holds its address, which an `Arc` does not claim to be the only way to it.
     table: Arc<Table>,
-    _memory: Box<dyn Allocation>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -78,7 +113,7 @@ impl Block {
     pub(crate) fn new(
         memory: &impl Memory,
         count: usize,
-        route: Route,
+        route: impl Route,
     ) -> Result<Self, ExecutorError> {
         if count > MOST_STUBS {
             return Err(Misuse::TooMany(count).into());
@@ -87,9 +122,11 @@ impl Block {
         request.segments[Segment::Code] = Extent { size: record_offset(count), align: 16 };
         request.segments[Segment::Data] =
             Extent { size: count as u64 * SLOT_SIZE, align: SLOT_SIZE };
-        let mut memory = memory.allocate(&request)?;
-        let (code, slots) = (memory.address(Segment::Code), memory.address(Segment::Data));
-        let table = Arc::new(Table { code, slots, count, route });
+        let mut allocation = memory.allocate(&request)?;
+        let (code, slots) = (allocation.address(Segment::Code), allocation.address(Segment::Data));
+        let is_settled = (0..count).map(|_| AtomicBool::new(false)).collect();
+        let (route, memory) = (Box::new(route), OnceLock::new());
+        let table = Arc::new(Table { code, slots, count, route, is_settled, memory });
 
         let mut code = Vec::with_capacity(record_offset(count) as usize);
         let mut slots = Vec::with_capacity(count * SLOT_SIZE as usize);
@@ -103,23 +140,13 @@ impl Block {
             code.extend(arch::record(index as u32, address, slot, table.code));
             slots.extend(table.entry(index).get().to_ne_bytes());
         }
-        memory.write(&[
+        allocation.write(&[
             Write { segment: Segment::Data, offset: 0, bytes: &slots },
             Write { segment: Segment::Code, offset: 0, bytes: &code },
         ])?;
-        Ok(Self { table, _memory: memory })
-    }
-
-    /// Binds each stub that has no target yet, if `route` has a lasting one for it.
-    pub(crate) fn bind_all(&self, route: impl Fn(usize) -> Result<Landing, BoxError>) {
-        let table = &self.table;
-        for (index, slot) in (0..).map_while(|index| Some((index, table.slot(index)?))) {
-            if slot.load(Acquire) == table.entry(index).get()
-                && let Ok(Landing::Always(target)) = route(index)
-            {
-                table.bind(index, target);
-            }
-        }
+        table.memory.get_or_init(|| allocation);
+        ahead::enrol(&table);
+        Ok(Self { table })
     }
 }
 
@@ -150,7 +177,7 @@ impl Table {
 
     /// Finds where a first call goes on.
     fn land(&self, index: usize) -> Address {
-        match (self.route)(index) {
+        match self.route.call(index) {
             Ok(Landing::Once(target)) => target,
             Ok(Landing::Always(target)) => self.bind(index, target),
             Err(error) => give_up(&error),
@@ -204,8 +231,13 @@ pub(crate) fn on_large_stack<R>(work: impl FnOnce() -> R) -> R {
 
 /// What the architecture's routine calls once the registers are safe. Returns where to jump.
 extern "C-unwind" fn first_call(table: &Table, index: usize) -> u64 {
+    out_of_sight(|| table.land(index)).get()
+}
+
+/// Runs `work` on a thread of the program, whose source shows no such call.
+fn out_of_sight<R>(work: impl FnOnce() -> R) -> R {
     let _uncancellable = Uncancellable::new();
-    errno::preserving(|| on_large_stack(|| table.land(index))).get()
+    errno::preserving(|| on_large_stack(work))
 }
 
 /// Puts off `pthread_cancel`. A first call is no cancellation point in the source, and the frames

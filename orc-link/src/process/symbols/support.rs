@@ -9,7 +9,7 @@ use orc_core::{Address, ExecutorError};
 
 use super::{Query, darwin};
 use crate::process::loader::{self, SharedObject};
-use crate::process::{arch, exit, tls};
+use crate::process::{arch, exit, stubs, tls};
 
 /// Looks a name up among functions that the static linker has put into this program.
 macro_rules! linked {
@@ -32,7 +32,7 @@ pub(super) fn replacement(name: &CStr) -> Option<Address> {
         b"__tls_get_addr" => Some(tls::tls_get_addr()),
         b"__cxa_thread_atexit" | b"__cxa_thread_atexit_impl" => Some(tls::thread_atexit()),
         b"__cxa_atexit" => Some(Address::from_ptr(exit::register as *const ())),
-        _ => None,
+        name => stubs::signals::replacement(name),
     }
 }
 

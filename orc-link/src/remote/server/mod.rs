@@ -3,6 +3,7 @@
 //! One thread listens, and serves at once whatever runs none of the program's code. The rest goes
 //! to [`threads`], so that a JIT can go on linking while `main` runs.
 
+mod descriptors;
 mod postponed;
 mod requests;
 mod stubs;
@@ -11,7 +12,7 @@ mod threads;
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 
 use rustix::io::fcntl_dupfd_cloexec;
@@ -90,6 +91,7 @@ fn accept(transport: Transport) -> Result<(impl BufRead + Send, File), RemoteErr
             (set_aside(input.as_fd())?, set_aside(output.as_fd())?)
         }
     };
+    descriptors::protect([&input, &output].map(File::as_raw_fd));
     let (start, streams) = greeting::receive_start(input.as_fd())?;
     if matches!(transport, Transport::StandardStreams) {
         replace_standard_streams(streams)?;

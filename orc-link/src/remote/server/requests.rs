@@ -12,10 +12,12 @@ use orc_core::{
 };
 
 use super::postponed::{self, Watch};
-use super::stubs::JitStubs;
+use super::{CHANNEL, descriptors, stubs};
 use crate::InProcess;
+use crate::process::stubs::Block;
 use crate::remote::protocol::{
-    Answer, Definition, Description, Failure, Handle, PROCESS, Quick, Run, Variable, answer,
+    Answer, Callback, Definition, Description, Failure, Handle, PROCESS, Quick, Run, Variable,
+    answer,
 };
 
 const SYSTEM: &str =
@@ -26,7 +28,7 @@ enum Holding {
     Library(Arc<dyn Library>),
     Scope(Box<dyn ExitScope>, Watch),
     ThreadLocals(Box<dyn ThreadLocalBlock>),
-    Stubs(JitStubs),
+    Stubs(Block),
     Registration(Registration),
 }
 
@@ -105,7 +107,9 @@ impl Holdings {
             Quick::Find { library: handle, names } => self.with(handle, |holding| {
                 let Holding::Library(library) = holding else { return Err(bad_handle(handle)) };
                 let found = library.find(&names.iter().map(Name::new).collect::<Vec<_>>())?;
-                answer(found.into_iter().map(|it| it.map(Definition::from)).collect::<Vec<_>>())
+                let found = names.iter().zip(found);
+                let found = found.map(|(name, it)| Some(descriptors::substitute(name, it?).into()));
+                answer(found.collect::<Vec<Option<Definition>>>())
             }),
             Quick::RegisterUnwind { new, code, frames, functions } => {
                 let range = |[start, end]: [u64; 2]| Address::new(start)..Address::new(end);
@@ -157,16 +161,24 @@ impl Holdings {
             }
             Quick::ThreadPointerOffset(Variable(it)) => answer(process.thread_pointer_offset(it)?),
             Quick::CreateStubs { new, count } => {
-                let stubs = JitStubs::new(process, new, count)?;
-                let layout = stubs.layout();
+                let (stubs, layout) = stubs::create(process, new, count)?;
                 self.hold(new, Holding::Stubs(stubs));
                 answer(layout)
             }
             Quick::Redirect { stubs: handle, index, target } => self.with(handle, |holding| {
                 let Holding::Stubs(stubs) = holding else { return Err(bad_handle(handle)) };
                 // SAFETY: as the caller promises.
-                answer(unsafe { stubs.block.redirect(index, Address::new(target)) }?)
+                answer(unsafe { stubs.redirect(index, Address::new(target)) }?)
             }),
+            Quick::CreateCountdown { new, count } => {
+                // If this fails, the JIT has lost interest.
+                let message = move || Callback::Handler { number: new, argument: 0 };
+                let on_zero = move || drop(CHANNEL.wait().call::<u64>(message()));
+                let countdown = process.create_countdown(count, Arc::new(on_zero))?;
+                let addresses = [countdown.address(), countdown.tick()].map(Address::get);
+                self.hold(new, Holding::Registration(Box::new(countdown)));
+                answer(addresses)
+            }
             Quick::SetArguments(arguments) => answer(process.set_arguments(arguments)?),
             Quick::Release(handle) => self.release(handle),
         }

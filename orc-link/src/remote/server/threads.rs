@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
+use crate::process::countdown::is_watching;
 use crate::remote::signals::{Mask, STACK_SIZE};
 
 static MAIN_IS_BUSY: AtomicBool = AtomicBool::new(false);
@@ -73,7 +74,7 @@ extern "C" fn main_has_left(_: *mut c_void) {
     // The watcher is one more. Linux goes on listing a main thread that has left.
     let own = own + usize::from(cfg!(target_os = "linux"));
     let watcher = orc_core::spawn_deaf("orc-last", move || {
-        while count_threads().is_none_or(|count| count > own) {
+        while count_all_but_countdown().is_none_or(|count| count > own) {
             std::thread::sleep(Duration::from_millis(2));
         }
         // SAFETY: `exit` has no preconditions.
@@ -82,6 +83,12 @@ extern "C" fn main_has_left(_: *mut c_void) {
     if watcher.is_err() {
         super::give_up();
     }
+}
+
+/// The thread that watches countdowns comes and goes. In doubt, it is counted.
+fn count_all_but_countdown() -> Option<usize> {
+    let (before, count, after) = (is_watching(), count_threads()?, is_watching());
+    Some(count - usize::from(before && after))
 }
 
 #[cfg(not(target_vendor = "apple"))]

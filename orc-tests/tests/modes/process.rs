@@ -1,0 +1,198 @@
+//! First calls and hot functions amid signals, exits and children, here and in a separate executor.
+
+use orc_tests::{Fixture, executor_command};
+
+const HEADERS: &str = "
+    #define _GNU_SOURCE
+    #include <pthread.h>
+    #include <signal.h>
+    #include <stdio.h>
+    #include <stdlib.h>
+    #include <sys/resource.h>
+    #include <sys/wait.h>
+    #include <unistd.h>";
+
+/// `tier()` is 1 once the optimiser has seen it.
+const TIER: &str = "//- tier.ll
+    define i32 @tier() {
+      %slot = alloca i32  store i32 1, ptr %slot  %one = load i32, ptr %slot
+      %known = call i1 @llvm.is.constant.i32(i32 %one)  %tier = zext i1 %known to i32  ret i32 %tier }";
+
+fn program(source: &str) -> Fixture {
+    Fixture::new(&format!("//- main.c\n{HEADERS}\n{source}")).build("$CC -O0 -c -emit-llvm *.c")
+}
+
+/// No option, and the one for a separate executor.
+fn places() -> [String; 2] {
+    [String::new(), format!("--executor \"{}\"", executor_command())]
+}
+
+/// Asserts what the fixture's modules do in both places, with each of `options`.
+#[track_caller]
+fn check(fixture: &Fixture, options: &[&str], status: i32, output: &str) {
+    for place in places() {
+        for options in options {
+            let outcome = fixture.orc(&format!("run {place} {options} *.bc"));
+            outcome.exits(status, output);
+            assert_eq!(outcome.stderr, "", "{place} {options}");
+        }
+    }
+}
+
+/// A filter of system calls shows it, which emulators lack.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_signal_handler_neither_makes_a_first_call_nor_waits_to_move_up() {
+    let fixture = program(
+        r#"#include <linux/filter.h>
+           #include <linux/futex.h>
+           #include <linux/seccomp.h>
+           #include <sys/prctl.h>
+           #include <sys/syscall.h>
+           #define ALLOW(value) BPF_JUMP(BPF_JMP | BPF_JEQ, value, 0, 1), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)
+           int elsewhere(int);
+           static volatile int total;
+           static int odd(int n) { return n & 1; }
+           static int (*table[])(int) = {odd, elsewhere};
+           static void count(void) { for (int n = 0; n < 100000; n++) total += table[n & 1](n); }
+           // From here on, a thread that blocks, allocates or talks to the JIT dies of it.
+           static void confine(void) {
+             struct sock_filter rules[] = {
+               BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), ALLOW(SYS_exit_group), ALLOW(SYS_rt_sigaction),
+               BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_futex, 0, 3),
+               BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 24), ALLOW(FUTEX_WAKE_PRIVATE),
+               BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS)};
+             struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+             if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, 2, &filter)) _exit(1);
+           }
+           static void handle(int number) {
+             confine();
+             signal(number, handle);
+             count();
+             _exit(total == 150000 ? 7 : 2);
+           }
+           static void install(void (*handler)(int)) {
+             sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handler}, NULL);
+           }
+           int main(void) { install(handle); raise(SIGUSR1); }
+           //- other.c
+           static int three(void) { return 3; }
+           int elsewhere(int n) { return n & 1 ? three() : 0; }"#,
+    );
+    check(&fixture, &["--mode=lazy -O0 --jobs=1", "--mode=tiered --jobs=1"], 7, "");
+}
+
+#[test]
+fn functions_move_up_after_the_main_thread_has_left_and_the_process_still_ends() {
+    let fixture = program(
+        r#"int tier(void);
+           static void *work(void *first) {
+             pthread_join((pthread_t)first, NULL);
+             while (!tier()) {}
+             puts("up");
+             return NULL;
+           }
+           int main(void) {
+             pthread_t thread;
+             pthread_create(&thread, NULL, work, (void *)pthread_self());
+             pthread_exit(NULL);
+           }"#,
+    );
+    check(&fixture.with(TIER), &["--mode=tiered tier.ll"], 0, "up\n");
+}
+
+/// Defines `first_calls`, which makes them for seconds, and sets `begun` after the first.
+fn many_first_calls() -> String {
+    let function =
+        |n| format!("static double f{n}(double x) {{ return x > {n} ? x / {n}.5 : x; }}\n");
+    let (functions, calls): (String, String) =
+        (0..1000).map(|n| (function(n), format!("f{n}(1); begun = 1;"))).unzip();
+    format!(
+        "static volatile int begun;\n{functions} void *first_calls(void *_) {{ {calls} return 0; }}"
+    )
+}
+
+#[test]
+fn the_program_may_exit_while_other_threads_are_in_first_calls() {
+    let main = r#"
+        static void bye(void) { puts("bye"); }
+        int main(void) {
+          pthread_t thread;
+          atexit(bye);
+          pthread_create(&thread, NULL, first_calls, NULL);
+          while (!begun) usleep(100);
+          exit(3);
+        }"#;
+    let fixture = program(&(many_first_calls() + main));
+    for _ in 0..3 {
+        check(&fixture, &["--mode=lazy --passes=none -O1"], 3, "bye\n");
+    }
+}
+
+#[test]
+fn an_exit_handler_may_wait_for_a_thread_that_makes_first_calls() {
+    let fixture = program(
+        r#"static pthread_t thread;
+           static volatile int stopping;
+           static void tidy(void) { puts("tidy"); }
+           static void *work(void *_) { while (!stopping) usleep(100); tidy(); return NULL; }
+           static void stop(void) { stopping = 1; pthread_join(thread, NULL); }
+           int main(void) { atexit(stop); pthread_create(&thread, NULL, work, NULL); }"#,
+    );
+    check(&fixture, &["--mode=lazy --jobs=1", "--mode=tiered"], 0, "tidy\n");
+}
+
+#[test]
+fn first_calls_work_after_every_descriptor_has_been_closed() {
+    let fixture = program(
+        r#"static void one(void) { puts("one"); }
+           static void two(void) { puts("two"); }
+           static void three(void) { puts("three"); }
+           int main(void) {
+             for (int descriptor = 3; descriptor < 1024; descriptor++) close(descriptor);
+             one();
+             int low = dup2(1, 9), high = dup2(1, 300);
+             closefrom(3);
+             two();
+             printf("%d %d\n", close(low), close(high));
+             close_range(3, ~0U, 0);
+             three();
+           }"#,
+    );
+    check(&fixture, &["--mode=lazy -O0 --jobs=1"], 0, "one\ntwo\n-1 -1\nthree\n");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")] // An emulator's `vfork` is a `fork` that runs no handlers.
+fn the_child_of_vfork_can_make_first_calls() {
+    let fixture = program(
+        r#"static void tidy(void) { closefrom(3); }
+           static void child(void) { tidy(); execlp("echo", "echo", "child", NULL); }
+           static void parent(void) { puts("parent"); }
+           static void (*volatile steps[])(void) = {child, parent};
+           int tier(void);
+           int main(void) {
+             usleep(400000); // Idle threads end, so that the child would have to start one.
+             if (vfork() == 0) steps[0]();
+             wait(NULL);
+             steps[1]();
+             while (!tier()) {}
+           }"#,
+    );
+    let options = ["--mode=lazy --jobs=2 tier.ll", "--mode=tiered --jobs=2 tier.ll"];
+    check(&fixture.with(TIER), &options, 0, "child\nparent\n");
+}
+
+#[test]
+fn output_is_kept_when_a_first_call_fails() {
+    let fixture = program(
+        r#"void absent(void);
+           static void broken(void) { absent(); }
+           int main(void) { puts("before"); broken(); }"#,
+    );
+    for place in places() {
+        let outcome = fixture.orc(&format!("run {place} --mode=lazy main.bc"));
+        outcome.exits(125, "before\n");
+        assert_eq!(outcome.stderr, "orc: undefined symbol `absent`, needed by main.bc\n");
+    }
+}
