@@ -115,9 +115,11 @@ impl Queues {
     }
 
     fn find(&self, own: &Worker<Task>) -> Option<Task> {
+        // Other threads' batches are older than the queue. A module's largest pieces come first, and
+        // must start first if the threads are to finish together.
         let steal = || {
-            (self.urgent.steal_batch_and_pop(own))
-                .or_else(|| self.stealers.iter().map(Stealer::steal).collect())
+            (self.stealers.iter().map(Stealer::steal).collect::<Steal<_>>())
+                .or_else(|| self.urgent.steal_batch_and_pop(own))
                 .or_else(|| self.speculative.steal())
         };
         own.pop()
