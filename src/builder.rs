@@ -1,10 +1,12 @@
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock};
 
-use orc_core::{Dispatcher, Executor, FailureHandler, Linker, Result, Session, ThreadPool};
+use orc_core::{
+    Dispatcher, Executor, FailureHandler, Linker, NameFilter, Result, Session, ThreadPool,
+};
 #[cfg(feature = "llvm")]
 use orc_layers::Target;
-use orc_link::{Hook, InProcess, ObjectLinker};
+use orc_link::{Hook, InProcess, LinkListener, ObjectLinker};
 
 use crate::Jit;
 #[cfg(feature = "llvm")]
@@ -27,6 +29,8 @@ pub struct Builder {
     executor: Option<Arc<dyn Executor>>,
     linker: Option<Arc<dyn Linker>>,
     hooks: Vec<Arc<dyn Hook>>,
+    pub(crate) listeners: Vec<Arc<dyn LinkListener>>,
+    pub(crate) process_filter: Option<NameFilter>,
     on_failure: FailureHandler,
     pub(crate) tools: Tools,
     #[cfg(feature = "llvm")]
@@ -80,11 +84,23 @@ impl Builder {
         #[cfg(feature = "llvm")]
         let is_observed =
             self.linker.is_some() || !self.hooks.is_empty() || self.tools.hooks().next().is_some();
-        let linker = self.linker.unwrap_or_else(|| {
-            let linker = ObjectLinker::with_executor(Arc::clone(&executor));
-            let hooks = self.hooks.into_iter().chain(self.tools.hooks());
-            Arc::new(hooks.fold(linker, ObjectLinker::with_hook))
-        });
+        let (linker, own_linker): (Arc<dyn Linker>, _) = match self.linker {
+            Some(linker) => (linker, None),
+            None => {
+                let linker = ObjectLinker::with_executor(Arc::clone(&executor));
+                let hooks = self.hooks.into_iter().chain(self.tools.hooks());
+                let linker = hooks.fold(linker, ObjectLinker::with_hook);
+                let linker = self.listeners.into_iter().fold(linker, ObjectLinker::with_listener);
+                let linker = Arc::new(linker);
+                (linker.clone(), Some(linker))
+            }
+        };
+        // Added objects keep their strings: sharing those would double the time of a link.
+        #[cfg(feature = "llvm")]
+        let module_linker = match own_linker.as_deref().filter(|_| self.tools.shares_strings()) {
+            Some(linker) => Arc::new(linker.clone().with_shared_strings()),
+            None => Arc::clone(&linker),
+        };
         #[cfg(feature = "llvm")]
         let compilers = {
             let triple = executor.remote_triple().filter(|_| !self.tools.mirrors_host);
@@ -94,7 +110,7 @@ impl Builder {
         #[cfg(feature = "llvm")]
         let (modules, lazy) = self.modes.layers(Ground {
             executor: &executor,
-            linker: &linker,
+            linker: &module_linker,
             compilers: &compilers,
             on_failure: &self.on_failure,
             jobs,
@@ -108,10 +124,13 @@ impl Builder {
             #[cfg(feature = "llvm")]
             compilers,
             linker,
+            own_linker,
             on_failure: self.on_failure,
         };
         let dispatcher = self.dispatcher.unwrap_or_else(|| Arc::new(ThreadPool::new(jobs)));
-        Jit::from_parts(Session::with_dispatcher(dispatcher), executor, stack, self.tools)
+        let session = Session::with_dispatcher(dispatcher);
+        self.process_filter.into_iter().for_each(|allows| session.filter_process(allows));
+        Jit::from_parts(session, executor, stack, self.tools)
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use orc_core::Result;
+use orc_core::{Name, Result};
 use orc_layers::{
-    CodeModel, Compiler, Level, LevelRule, LevelSelector, LlvmCompiler, ObjectTransform, Optimizer,
-    Passes, Pipeline, Target, TargetOptions, Transform,
+    CodeModel, CompileListener, Compiler, Context, Dump, Level, LevelRule, LevelSelector,
+    LlvmCompiler, Module, ObjectTransform, Optimizer, Passes, Pipeline, Target, TargetOptions,
+    Transform,
 };
 
 use crate::{Builder, Jit};
@@ -49,6 +50,8 @@ pub(crate) struct Steps {
     late: Vec<Arc<dyn Transform>>,
     compiler: Option<Arc<MakeCompiler>>,
     objects: Vec<Arc<dyn ObjectTransform>>,
+    pub(crate) listeners: Vec<Arc<CompileListener>>,
+    pub(crate) dumps: Vec<Dump>,
 }
 
 /// Makes the compilers of one JIT. Each does all the steps, and has the identity of them all.
@@ -95,6 +98,8 @@ impl Compilers {
         let optimizer: Arc<dyn Transform> = Arc::new(Optimizer::new(target.clone(), passes));
         let transforms = steps.early.iter().chain([&optimizer]).chain(&steps.late);
         let pipeline = transforms.cloned().fold(Pipeline::new(compiler), Pipeline::with_transform);
+        let pipeline = steps.listeners.iter().cloned().fold(pipeline, Pipeline::with_listener);
+        let pipeline = steps.dumps.iter().cloned().fold(pipeline, Pipeline::with_dump);
         steps.objects.iter().cloned().fold(pipeline, Pipeline::with_object_transform)
     }
 }
@@ -181,5 +186,11 @@ impl Jit {
     /// What modules are compiled for: triple, data layout, CPU and features.
     pub fn target(&self) -> &Target {
         &self.stack.compilers.target
+    }
+
+    /// An empty module with the target's triple and data layout, in a [pooled](Context::pooled)
+    /// context. Fill it through [`Module::with_raw`].
+    pub fn create_module(&self, name: impl Into<Name>) -> Result<Module> {
+        self.target().create_module(&Context::pooled(), name)
     }
 }

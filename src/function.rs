@@ -22,6 +22,9 @@ pub enum FunctionError {
     /// The JIT's code runs in another process, so neither side can call the other's functions.
     #[error("the code runs in another process, which no function pointer reaches")]
     OtherProcess,
+    /// It does not come from IR, or has a type that no wrapper can call.
+    #[error("the function's type is not known")]
+    UnknownSignature,
     /// Its definition has another type.
     #[error("the function's type is {defined}, not {requested}")]
     WrongSignature {
@@ -32,6 +35,22 @@ pub enum FunctionError {
     },
 }
 
+/// The address of `symbol`, if it is a function that may have the `requested` type.
+pub(crate) fn check(
+    symbol: &Symbol,
+    requested: impl FnOnce() -> Option<Signature>,
+) -> Result<Address, FunctionError> {
+    let address = symbol.address().filter(|address| *address != Address::NULL);
+    let address = address.filter(|_| symbol.flags().contains(Flags::CALLABLE));
+    let address = address.ok_or(FunctionError::NotAFunction)?;
+    if let Some(defined) = symbol.signature()
+        && let Some(requested) = requested().filter(|requested| requested.contradicts(defined))
+    {
+        return Err(FunctionError::WrongSignature { defined: defined.clone(), requested });
+    }
+    Ok(address)
+}
+
 impl<F: FunctionPointer> Function<F> {
     /// A handle to a symbol that is ready.
     ///
@@ -39,14 +58,7 @@ impl<F: FunctionPointer> Function<F> {
     ///
     /// The function must be in this process. See also [`Jit::function`](crate::Jit::function).
     pub unsafe fn new(symbol: Symbol) -> Result<Self, FunctionError> {
-        let address = symbol.address().filter(|address| *address != Address::NULL);
-        let address = address.filter(|_| symbol.flags().contains(Flags::CALLABLE));
-        let address = address.ok_or(FunctionError::NotAFunction)?;
-        if let Some(defined) = symbol.signature()
-            && let Some(requested) = F::signature().filter(|requested| requested != defined)
-        {
-            return Err(FunctionError::WrongSignature { defined: defined.clone(), requested });
-        }
+        let address = check(&symbol, F::signature)?;
         // SAFETY: the address is not null, and the caller vouches for the rest.
         Ok(Self { pointer: unsafe { F::from_address(address) }, symbol })
     }

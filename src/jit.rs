@@ -2,8 +2,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use orc_core::{
-    Absolute, Address, Dylib, Error, Executor, Library, LibraryGenerator, Lookup, Name, Object,
-    Result, Scope, Session, Set, Symbol, Tracker,
+    Absolute, Address, AddressNames, Dylib, Error, Executor, Library, LibraryGenerator, Lookup,
+    Name, Object, Result, Scope, Session, Set, Symbol, Tracker,
 };
 #[cfg(feature = "llvm")]
 use orc_layers::Module;
@@ -30,12 +30,13 @@ use crate::{Builder, Function, FunctionError, FunctionPointer};
 pub struct Jit {
     session: Session,
     pub(crate) main: Dylib,
-    host: Dylib,
+    pub(crate) globals: Dylib,
     /// Empty. Its search order is what users' lookups see: all but the process.
     added: Dylib,
     pub(crate) libraries: Dylib,
     pub(crate) executor: Arc<dyn Executor>,
     pub(crate) stack: Stack,
+    pub(crate) address_names: AddressNames,
     pub(crate) symbolizer: Option<Symbolizer>,
 }
 
@@ -56,19 +57,19 @@ impl Jit {
         stack: Stack,
         tools: Tools,
     ) -> Result<Self> {
-        let [main, host, libraries, process, added] =
-            ["main", "host", "libraries", "process", "added"]
+        let [main, globals, libraries, process, added] =
+            ["main", "globals", "libraries", "process", "added"]
                 .map(|name| session.create_dylib(name));
         // SAFETY: they define only addresses, which do nothing until added code refers to them.
         unsafe {
-            process.add_generator(LibraryGenerator::new(executor.process()))?;
+            process.add_generator(session.process_generator(executor.process()))?;
             if let Some(assumed) = tools.assumed {
                 process.add_generator(assumed)?;
             }
         }
         let order = [
             (main.clone(), Scope::All),
-            (host.clone(), Scope::Exported),
+            (globals.clone(), Scope::Exported),
             (libraries.clone(), Scope::All),
             (process, Scope::Exported),
         ];
@@ -76,9 +77,10 @@ impl Jit {
         libraries.set_search_order(&order)?;
         added.set_search_order(&order[..3])?;
         Ok(Self {
+            address_names: AddressNames::new(&main, &globals),
             session,
             main,
-            host,
+            globals,
             added,
             libraries,
             executor,
@@ -106,10 +108,10 @@ impl Jit {
         let name = name.into();
         self.require_this_process(&name)?;
         // SAFETY: the function lives for ever, and whoever adds a caller vouches for the call.
-        unsafe { self.host.define_absolute(name, Absolute::function(function.address())) }
+        unsafe { self.globals.define_absolute(name, Absolute::function(function.address())) }
     }
 
-    fn require_this_process(&self, function: &Name) -> Result<()> {
+    pub(crate) fn require_this_process(&self, function: &Name) -> Result<()> {
         match self.executor.remote_triple() {
             Some(_) => Err(Error::failed(function, FunctionError::OtherProcess)),
             None => Ok(()),
@@ -123,7 +125,7 @@ impl Jit {
     /// The variable must outlive all code that refers to it.
     pub unsafe fn define_data(&self, name: impl Into<Name>, address: Address) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.host.define_absolute(name, Absolute::data(address)) }
+        unsafe { self.globals.define_absolute(name, Absolute::data(address)) }
     }
 
     /// Adds a module. It stays until the tracker [removes](Tracker::remove) it or the JIT goes.
@@ -168,6 +170,9 @@ impl Jit {
 
     /// Loads a shared library. A bare file name is searched for as the system's loader would; for
     /// what `-l` means to a C compiler, see [`Input::library`](crate::Input::library).
+    ///
+    /// If it follows the protocol of `orc_runtime.h`, its init function runs now, and its destroy
+    /// function once the JIT and all code that uses the library have gone.
     ///
     /// # Safety
     ///

@@ -14,9 +14,15 @@ mod input;
 mod jit;
 #[cfg(feature = "llvm")]
 mod modes;
+mod observers;
+#[cfg(feature = "llvm")]
+mod packed;
 mod program;
+#[cfg(feature = "llvm")]
+mod slots;
 mod stack;
 mod stubs;
+mod symbols;
 mod tools;
 
 pub use builder::Builder;
@@ -28,14 +34,20 @@ pub use modes::Mode;
 #[cfg(feature = "llvm")]
 pub use orc_cod;
 pub use orc_core::{
-    self, Address, Dylib, Error, FailureHandler, Name, Object, Redirectable, Result, Symbol,
-    Tracker,
+    self, Absolute, Address, Dylib, Error, FailureHandler, Name, Object, Redirectable, Result,
+    Scope, Signature, Symbol, Tracker, ValueType,
 };
 #[cfg(feature = "inkwell")]
 pub use orc_layers::inkwell;
 #[cfg(feature = "llvm")]
 pub use orc_layers::{
-    self, CodeModel, Context, Identified, Identity, Level, Module, Passes, Target, TargetOptions,
+    self, Artifact, CodeModel, Compilation, Context, Dump, Identified, Identity, Level, Module,
+    Passes, Target, TargetOptions,
 };
 pub use orc_link::tools::Location;
-pub use orc_link::{self, Archive};
+pub use orc_link::{self, Archive, LinkedObject, MemoryUsage};
+#[cfg(feature = "llvm")]
+pub use packed::{PackError, PackedFunction};
+pub use program::Program;
+#[cfg(feature = "llvm")]
+pub use slots::{Out, Pack, Slots};

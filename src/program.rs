@@ -131,6 +131,34 @@ fn is_allocator(name: &Name) -> bool {
         || [b"_Znw", b"_Zna", b"_Zdl", b"_Zda"].iter().any(|operator| name.starts_with(*operator))
 }
 
+/// A program that has been [linked](Jit::prepare_program), and has yet to start.
+#[derive(Debug)]
+#[must_use]
+pub struct Program<'a> {
+    jit: &'a Jit,
+    entry: Name,
+    /// What it exports to its shared libraries.
+    definitions: Vec<(Name, Absolute)>,
+}
+
+impl Program<'_> {
+    /// Runs the constructors and then the entry point, and returns what that does.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Jit::run_program`].
+    pub unsafe fn run(self, arguments: Vec<CString>) -> Result<i32> {
+        let Self { jit, entry, definitions } = self;
+        let blame = |cause| Error::failed(jit.libraries.name(), cause);
+        jit.executor.set_arguments(arguments).map_err(blame)?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            jit.executor.start_libraries(&definitions).map_err(blame)?;
+            jit.enter(entry)
+        }
+    }
+}
+
 impl Jit {
     /// Adds `inputs` as one program, whose entry point will be `entry`. If that fails, none of
     /// its code stays, though its shared libraries do.
@@ -164,6 +192,20 @@ impl Jit {
         entry: impl Into<Name>,
         arguments: Vec<CString>,
     ) -> Result<i32> {
+        // SAFETY: the caller's promise.
+        unsafe { self.prepare_program(inputs, entry)?.run(arguments) }
+    }
+
+    /// The first half of [`run_program`](Self::run_program): all that comes before any constructor.
+    ///
+    /// # Safety
+    ///
+    /// As for the whole.
+    pub unsafe fn prepare_program(
+        &self,
+        inputs: Vec<Input>,
+        entry: impl Into<Name>,
+    ) -> Result<Program<'_>> {
         let entry = entry.into();
         let blame = |cause| Error::failed(self.libraries.name(), cause);
         let libraries = inputs.iter().filter_map(|input| match input {
@@ -183,9 +225,7 @@ impl Jit {
             {
                 return Err(Error::failed(name, ReplacedAllocator));
             }
-            self.executor.set_arguments(arguments).map_err(blame)?;
-            self.executor.start_libraries(&definitions).map_err(blame)?;
-            self.enter(entry)
+            Ok(Program { jit: self, entry, definitions })
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use orc_core::{FailureHandler, Interface, Linker, Name, Object, Result, Unit};
 #[cfg(feature = "llvm")]
 use orc_layers::Module;
-use orc_link::MemberLoader;
+use orc_link::{MemberLoader, ObjectLinker};
 
 #[derive(Clone)]
 pub(crate) struct Stack {
@@ -16,6 +16,8 @@ pub(crate) struct Stack {
     #[cfg(feature = "llvm")]
     pub(crate) compilers: Arc<crate::compiling::Compilers>,
     pub(crate) linker: Arc<dyn Linker>,
+    /// The same, unless it has been replaced.
+    pub(crate) own_linker: Option<Arc<ObjectLinker>>,
     pub(crate) on_failure: FailureHandler,
 }
 

@@ -14,6 +14,8 @@ use crate::{Builder, Input, Jit};
 pub(crate) struct Tools {
     debugger: bool,
     profiler: bool,
+    #[cfg(feature = "llvm")]
+    pub(crate) share_strings: Option<bool>,
     pub(crate) symbolizer: Option<Symbolizer>,
     /// The executor only pretends to be this process, so IR is compiled as it would be for that.
     pub(crate) mirrors_host: bool,
@@ -24,6 +26,12 @@ impl Tools {
     /// Without what a dry run has set.
     pub(crate) fn for_real(self) -> Self {
         Self { mirrors_host: false, assumed: None, ..self }
+    }
+
+    #[cfg(feature = "llvm")]
+    pub(crate) fn shares_strings(&self) -> bool {
+        let is_dry_run = self.mirrors_host || self.assumed.is_some();
+        self.share_strings.unwrap_or(!self.debugger && !is_dry_run)
     }
 
     pub(crate) fn hooks(&self) -> impl Iterator<Item = Arc<dyn orc_link::Hook>> + use<> {

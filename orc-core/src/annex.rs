@@ -7,8 +7,8 @@ use crate::error::contain;
 use crate::state::Seen;
 use crate::sync::Lock;
 use crate::{
-    Absolute, Address, Alias, Code, Cost, Declaration, Dylib, Flags, Library, LibraryGenerator,
-    Lookup, Name, Resolved, Resource, Responsibility, Result, Scope, Symbol, Unit, WeakCode,
+    Absolute, Address, Alias, Code, Cost, Declaration, Dylib, Flags, Library, Lookup, Name,
+    Resolved, Resource, Responsibility, Result, Scope, Symbol, Unit, WeakCode,
 };
 
 /// A dylib for the part of a unit that is produced after the unit is ready, such as the bodies
@@ -117,7 +117,7 @@ impl Annex {
         });
         let annex = Self { dylib, bound, fallback, estate };
         // SAFETY: it defines only addresses, which do nothing until code refers to them.
-        unsafe { annex.fallback.add_generator(LibraryGenerator::new(process))? };
+        unsafe { annex.fallback.add_generator(session.process_generator(process))? };
         let mut order = vec![(annex.dylib.clone(), Scope::All), (annex.bound.clone(), Scope::All)];
         order.extend(owner.dylib().search_order());
         order.push((annex.fallback.clone(), Scope::Exported));

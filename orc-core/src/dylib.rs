@@ -227,6 +227,12 @@ impl Dylib {
         self.session.with_state(|state| state.exported_names(&self.face))
     }
 
+    /// The name of one of its ready symbols that has `address`. The first call takes time in
+    /// proportion to the dylib, and has it keep an index from then on.
+    pub fn name_at(&self, address: Address) -> Option<Name> {
+        self.session.with_state(|state| state.name_at(&self.face, address))
+    }
+
     /// Whether a lookup [with members](Lookup::with_members) might find initializers to run here.
     pub fn has_initializers(&self) -> bool {
         self.face.has_initializers.load(Acquire)

@@ -160,6 +160,9 @@ impl std::fmt::Debug for Generation {
 /// Which names a ready-made generator may define.
 pub(crate) type Filter = Box<dyn Fn(&Name) -> bool + Send + Sync>;
 
+/// Says whether a name may be used.
+pub type NameFilter = Arc<dyn Fn(&Name) -> bool + Send + Sync>;
+
 /// Generates the symbols of a shared library, or of the host process.
 ///
 /// The library stays loaded for as long as this, or any code that refers to it, lives.

@@ -2,6 +2,7 @@
 
 mod address;
 mod address_cache;
+mod address_names;
 mod alias;
 mod annex;
 mod code;
@@ -32,6 +33,7 @@ mod unit;
 mod value;
 
 pub use address::Address;
+pub use address_names::AddressNames;
 pub use alias::{Alias, ReexportGenerator};
 pub use annex::{Annex, Bindings};
 pub use bytes::Bytes;
@@ -41,7 +43,7 @@ pub use dispatch::{Dispatcher, InPlace, Task, ThreadPool, Urgency, Work, spawn_d
 pub use dylib::{Dylib, Scope};
 pub use error::{BoxError, Error, Result};
 pub use executor::*;
-pub use generator::{Generation, Generator, GeneratorId, LibraryGenerator};
+pub use generator::{Generation, Generator, GeneratorId, LibraryGenerator, NameFilter};
 pub use layer::{Layer, LayerUnit, Linker, Object};
 pub use lazy::LazyUnit;
 pub use lookup::{Lookup, PendingLookup};

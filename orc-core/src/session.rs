@@ -8,7 +8,10 @@ use crate::error::contain;
 use crate::startup::Starters;
 use crate::state::{Actor, Effect, NodeKey, State};
 use crate::sync::{Duty, Lock};
-use crate::{Dispatcher, Dylib, Error, InPlace, Name, ResourceManager, TrackerId, Unit};
+use crate::{
+    Dispatcher, Dylib, Error, InPlace, Library, LibraryGenerator, Name, NameFilter,
+    ResourceManager, TrackerId, Unit,
+};
 
 /// A set of dylibs whose symbols can refer to each other, and the threads that work for them.
 ///
@@ -26,6 +29,7 @@ pub(crate) struct Shared {
     state: Lock<State>,
     pub(crate) scheduler: Scheduler,
     pub(crate) starters: Lock<Starters>,
+    process_filter: Lock<Option<NameFilter>>,
 }
 
 impl Session {
@@ -37,7 +41,12 @@ impl Session {
     /// A session whose work runs where `dispatcher` says.
     pub fn with_dispatcher(dispatcher: Arc<dyn Dispatcher>) -> Self {
         let scheduler = Scheduler::new(dispatcher);
-        let shared = Shared { state: Lock::default(), scheduler, starters: Lock::default() };
+        let shared = Shared {
+            state: Lock::default(),
+            scheduler,
+            starters: Lock::default(),
+            process_filter: Lock::default(),
+        };
         Self { shared: Arc::new(shared) }
     }
 
@@ -51,6 +60,18 @@ impl Session {
     /// Tells `manager` from now on what happens to trackers.
     pub fn add_resource_manager(&self, manager: Arc<dyn ResourceManager>) {
         self.shared.with_state(|state| state.managers.push(manager));
+    }
+
+    /// Lets code use only those symbols of the process that `allows` accepts. That holds for the
+    /// [generators](Self::process_generator) and [annexes](crate::Annex) that are made from now on.
+    pub fn filter_process(&self, allows: NameFilter) {
+        let replaced = self.shared.process_filter.lock().replace(allows);
+        drop(replaced);
+    }
+
+    /// A generator of the symbols of `process` that pass the [filter](Self::filter_process).
+    pub fn process_generator(&self, process: Arc<dyn Library>) -> LibraryGenerator {
+        self.shared.process_generator(process)
     }
 
     /// Describes every dylib, the state of each symbol, and who is waiting for whom.
@@ -85,6 +106,14 @@ impl std::fmt::Debug for Session {
 }
 
 impl Shared {
+    pub(crate) fn process_generator(&self, process: Arc<dyn Library>) -> LibraryGenerator {
+        let generator = LibraryGenerator::new(process);
+        match self.process_filter.lock().clone() {
+            Some(allows) => generator.with_filter(move |name| allows(name)),
+            None => generator,
+        }
+    }
+
     /// Changes the state, and then does what the change calls for.
     pub(crate) fn with_state<R>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> R) -> R {
         self.with_state_as(Caller::Busy, change)

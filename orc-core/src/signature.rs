@@ -33,11 +33,12 @@ impl fmt::Display for ValueType {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Signature(Arc<Parts>);
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Parts {
     parameters: smallvec::SmallVec<[ValueType; 4]>,
     result: ValueType,
     variadic: bool,
+    prototype: Option<Box<str>>,
 }
 
 impl Signature {
@@ -47,7 +48,38 @@ impl Signature {
         result: ValueType,
         variadic: bool,
     ) -> Self {
-        Self(Arc::new(Parts { parameters: parameters.into_iter().collect(), result, variadic }))
+        let parameters = parameters.into_iter().collect();
+        Self(Arc::new(Parts { parameters, result, variadic, prototype: None }))
+    }
+
+    /// The type of a function that only its `prototype` describes, such as one that takes a
+    /// structure in pieces.
+    pub fn opaque(prototype: &str) -> Self {
+        Self::new([], ValueType::Other, false).with_prototype(prototype)
+    }
+
+    /// Adds the function's declaration in the compiler's own language, with all that a call depends
+    /// on. For LLVM, that is like `declare i32 @f(i8 signext)`.
+    #[must_use]
+    pub fn with_prototype(mut self, prototype: &str) -> Self {
+        Arc::make_mut(&mut self.0).prototype = Some(prototype.into());
+        self
+    }
+
+    /// The declaration, which is given where the types do not say how to call the function.
+    pub fn prototype(&self) -> Option<&str> {
+        self.0.prototype.as_deref()
+    }
+
+    /// Whether its types say nothing.
+    pub fn is_opaque(&self) -> bool {
+        self.0.result == ValueType::Other && self.0.prototype.is_some()
+    }
+
+    /// Whether one function cannot have both types.
+    pub fn contradicts(&self, other: &Self) -> bool {
+        let types = [self, other].map(|it| (it.parameters(), it.result(), it.is_variadic()));
+        !self.is_opaque() && !other.is_opaque() && types[0] != types[1]
     }
 
     /// The fixed parameters.
@@ -68,6 +100,9 @@ impl Signature {
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(prototype) = self.prototype().filter(|_| self.is_opaque()) {
+            return f.write_str(prototype);
+        }
         let mut parameters: Vec<_> = self.parameters().iter().map(ToString::to_string).collect();
         parameters.extend(self.is_variadic().then(|| "...".to_owned()));
         write!(f, "fn({}) -> {}", parameters.join(", "), self.result())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use orc_core::{Layer, Linker, Object, Responsibility, Result};
 
 use crate::llvm::{Constructs, Ir, Kind, OwnedModule};
-use crate::{Error, Identity, Level, Module, Target, census, pool, prepare};
+use crate::{Error, Identity, Level, Module, Target, census, machines, prepare};
 
 /// A back end.
 pub trait Compiler: Send + Sync + 'static {
@@ -18,6 +18,11 @@ pub trait Compiler: Send + Sync + 'static {
 
     /// What its output depends on. By default that is unknown, and the output is never cached.
     fn identity(&self) -> Option<Identity> {
+        None
+    }
+
+    /// The level that it compiles at, for logs, if it has one.
+    fn level(&self) -> Option<Level> {
         None
     }
 }
@@ -51,7 +56,7 @@ impl LlvmCompiler {
 
     pub(crate) fn generate(&self, module: OwnedModule) -> Result<Vec<u8>, Error> {
         let target = self.target.for_module(&module)?;
-        pool::with_machine(&target, self.level, |machine| {
+        machines::with_machine(&target, self.level, |machine| {
             module.consume(|ir| {
                 prepare::retarget(ir, &target, machine)?;
                 tracing::info!(name: "object", functions = count_functions(ir), level = ?self.level);
@@ -90,6 +95,10 @@ impl Compiler for LlvmCompiler {
         let settings = [self.level as u8, self.fresh_pipelines.into()];
         Some(Identity::of_ours("code generator").with(self.target.identity()).with(settings))
     }
+
+    fn level(&self) -> Option<Level> {
+        Some(self.level)
+    }
 }
 
 /// The layer that compiles modules and hands the objects to a linker.
@@ -121,5 +130,9 @@ impl<C: Compiler + ?Sized> Compiler for Arc<C> {
 
     fn identity(&self) -> Option<Identity> {
         C::identity(self)
+    }
+
+    fn level(&self) -> Option<Level> {
+        C::level(self)
     }
 }

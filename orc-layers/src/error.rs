@@ -63,6 +63,11 @@ pub enum Error {
         /// The value of its flag or attribute.
         mark: String,
     },
+    /// A signature does not say how to call its function.
+    #[error(
+        "the signature needs a prototype, which declares one function whose types all have a size"
+    )]
+    NoPrototype,
     /// The text is not a pipeline of LLVM passes.
     #[error("invalid pass pipeline: {message}")]
     Passes {

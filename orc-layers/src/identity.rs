@@ -92,6 +92,10 @@ impl<T: Compiler> Compiler for Identified<T> {
         self.step.compile(module)
     }
 
+    fn level(&self) -> Option<Level> {
+        self.step.level()
+    }
+
     fn identity(&self) -> Option<Identity> {
         Some(self.identity.clone())
     }

@@ -1,12 +1,13 @@
 //! Modules: live IR, or bitcode that has yet to be parsed.
 
 use std::fmt;
+use std::time::{Duration, Instant};
 
 use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
 use orc_core::{Bytes, Interface, Name, Result};
 
 use crate::bitcode::{Bitcode, is_bitcode};
-use crate::llvm::{Kind, OwnedModule};
+use crate::llvm::{Global, Kind, OwnedModule};
 use crate::summary::Summary;
 use crate::{Context, Error, Level, prepare, text};
 
@@ -25,6 +26,8 @@ pub struct Module {
     verified: bool,
     /// Whether the user vouches for it, whatever is done to it.
     trusted: bool,
+    /// How long making it ready has taken so far.
+    pub(crate) verify_time: Duration,
 }
 
 enum Body {
@@ -89,7 +92,14 @@ impl Module {
     }
 
     fn new(name: Name, body: Body) -> Self {
-        Self { name, body, level: None, verified: false, trusted: false }
+        Self {
+            name,
+            body,
+            level: None,
+            verified: false,
+            trusted: false,
+            verify_time: Duration::ZERO,
+        }
     }
 
     pub(crate) fn from_owned(name: Name, module: OwnedModule) -> Self {
@@ -211,12 +221,25 @@ impl Module {
     ///
     /// Those of [`verify`](Self::verify).
     pub fn function_attributes(&mut self, key: &str) -> Result<Vec<Option<String>>> {
+        self.map_functions(|function| {
+            let value = function.as_function()?.text_attribute(key);
+            (!value.is_empty()).then(|| String::from_utf8_lossy(value).into())
+        })
+    }
+
+    /// The names of the functions that the module defines, local ones too, in the same order.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`verify`](Self::verify).
+    pub fn function_names(&mut self) -> Result<Vec<Name>> {
+        self.map_functions(|function| Name::new(function.name()))
+    }
+
+    fn map_functions<R>(&mut self, read: impl Fn(Global<'_>) -> R) -> Result<Vec<R>> {
         let values = self.ready()?.enter(|ir| {
             let defined = ir.globals().filter(|it| it.kind() == Kind::Function && it.is_emitted());
-            let values = defined.filter_map(|it| Some(it.as_function()?.text_attribute(key)));
-            let text =
-                |value: &[u8]| (!value.is_empty()).then(|| String::from_utf8_lossy(value).into());
-            Ok(values.map(text).collect())
+            Ok(defined.map(read).collect())
         });
         values.map_err(|error| error.blame(&self.name))
     }
@@ -301,8 +324,9 @@ impl Module {
     /// The IR, fit for passes to see.
     pub(crate) fn ready(&mut self) -> Result<&OwnedModule> {
         let blame = |error: Error| error.blame(&self.name);
+        let began = (!self.verified).then(Instant::now);
         let (module, verified_by_reader) = self.body.live(&self.name).map_err(blame)?;
-        if !self.verified {
+        if let Some(began) = began {
             let _span = tracing::info_span!("verify", module = %self.name).entered();
             let checked = module.enter(|ir| {
                 if !self.trusted && !verified_by_reader {
@@ -313,6 +337,7 @@ impl Module {
             });
             checked.map_err(blame)?;
             self.verified = true;
+            self.verify_time += began.elapsed();
         }
         Ok(module)
     }

@@ -1,10 +1,14 @@
 //! All the steps from a module to an object, as one compiler.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use orc_core::{BoxError, Error, Object, Result};
 
-use crate::{Compiler, Identity, Module, Transform};
+use crate::dump::Dumping;
+use crate::{
+    Artifact, Compilation, CompileListener, Compiler, Dump, Identity, Level, Module, Transform,
+};
 
 /// A change to an object that has just been compiled. Any closure of the same shape is one.
 pub trait ObjectTransform: Send + Sync + 'static {
@@ -37,12 +41,15 @@ pub struct Pipeline {
     transforms: Vec<Arc<dyn Transform>>,
     compiler: Arc<dyn Compiler>,
     object_transforms: Vec<Arc<dyn ObjectTransform>>,
+    listeners: Vec<Arc<CompileListener>>,
+    dumps: Vec<Dump>,
 }
 
 impl Pipeline {
     /// A pipeline of `compiler` alone.
     pub fn new(compiler: Arc<dyn Compiler>) -> Self {
-        Self { transforms: Vec::new(), compiler, object_transforms: Vec::new() }
+        let (transforms, object_transforms, listeners, dumps) = Default::default();
+        Self { transforms, compiler, object_transforms, listeners, dumps }
     }
 
     /// Runs `transform` after the IR transforms that were added before it.
@@ -56,22 +63,71 @@ impl Pipeline {
         self.object_transforms.push(transform);
         self
     }
+
+    /// Tells `listener` of each module that is compiled. That leaves the identity as it is.
+    pub fn with_listener(mut self, listener: Arc<CompileListener>) -> Self {
+        self.listeners.push(listener);
+        self
+    }
+
+    /// Writes IR and objects to `dump`.
+    pub fn with_dump(mut self, dump: Dump) -> Self {
+        self.dumps.push(dump);
+        self
+    }
+
+    fn run(&self, mut module: Module) -> Result<Object, BoxError> {
+        let name = module.name().clone();
+        let dumps: Vec<_> = self.dumps.iter().map(|dump| dump.begin(&name)).collect();
+        module.verify()?;
+        let verify = module.verify_time;
+        let functions =
+            if self.listeners.is_empty() { Vec::new() } else { module.function_names()? };
+        dump_ir(&dumps, Artifact::Ir, &mut module)?;
+
+        let began = Instant::now();
+        for transform in &self.transforms {
+            transform.apply(&mut module)?;
+            module.verify()?;
+        }
+        let optimize = began.elapsed();
+        dump_ir(&dumps, Artifact::OptimizedIr, &mut module)?;
+
+        let began = Instant::now();
+        let object = self.compiler.compile(module)?;
+        let object =
+            self.object_transforms.iter().try_fold(object, |object, it| it.apply(object))?;
+        let (codegen, level) = (began.elapsed(), self.level());
+        for dump in dumps.iter().filter(|dump| dump.wants(Artifact::Object)) {
+            dump.write(Artifact::Object, object.bytes())?;
+        }
+
+        let done =
+            Compilation { module: name, functions, level, object, verify, optimize, codegen };
+        self.listeners.iter().for_each(|listener| listener(&done));
+        Ok(done.object)
+    }
+}
+
+fn dump_ir(dumps: &[Dumping<'_>], artifact: Artifact, module: &mut Module) -> Result<(), BoxError> {
+    for dump in dumps.iter().filter(|dump| dump.wants(artifact)) {
+        dump.write(artifact, module.to_text()?.as_bytes())?;
+    }
+    Ok(())
 }
 
 impl Compiler for Pipeline {
-    fn compile(&self, mut module: Module) -> Result<Object> {
+    fn compile(&self, module: Module) -> Result<Object> {
         let name = module.name().clone();
-        let blame = |cause| Error::failed(&name, cause);
-        for transform in &self.transforms {
-            module.verify()?;
-            transform.apply(&mut module).map_err(blame)?;
-        }
-        module.verify()?;
-        let object = self.compiler.compile(module)?;
-        self.object_transforms.iter().try_fold(object, |object, it| it.apply(object).map_err(blame))
+        self.run(module).map_err(|cause| Error::failed(name, cause))
+    }
+
+    fn level(&self) -> Option<Level> {
+        self.compiler.level()
     }
 
     fn identity(&self) -> Option<Identity> {
+        self.dumps.is_empty().then_some(())?;
         let transforms = self.transforms.iter().map(|it| it.identity());
         let object_transforms = self.object_transforms.iter().map(|it| it.identity());
         Identity::of_ours("pipeline").with_all([

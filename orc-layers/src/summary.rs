@@ -140,7 +140,7 @@ fn declare(global: Global<'_>, name: Name) -> Declaration {
     declaration
 }
 
-/// The function's signature, if it can only have come from the same signature in C.
+/// The function's signature, which is opaque unless it can only have come from the same signature in C.
 ///
 /// Front ends lower a structure to vectors, odd integers, aggregates or marked pointers. A caller
 /// who names the structure is right, and must not be refused for it.
@@ -166,8 +166,15 @@ fn signature(function: Function<'_>) -> Option<Signature> {
     let faithful = function.has_c_convention()
         && function.parameters().chain([function.result()]).all(is_plain)
         && !LOWERED.iter().any(|&attribute| function.any_parameter_has(attribute));
-    faithful
-        .then(|| Signature::new(function.parameters(), function.result(), function.is_variadic()))
+    if !faithful {
+        return function.prototype().as_deref().map(Signature::opaque);
+    }
+    let signature =
+        Signature::new(function.parameters(), function.result(), function.is_variadic());
+    // A caller widens these, with or without their sign.
+    let is_narrow = |value: &ValueType| matches!(value, ValueType::Integer(8 | 16));
+    let prototype = signature.parameters().iter().any(is_narrow).then(|| function.prototype());
+    Some(prototype.flatten().as_deref().into_iter().fold(signature, Signature::with_prototype))
 }
 
 /// Turns names in IR and in objects into those that lookups use, which are the names of C.
@@ -179,7 +186,11 @@ pub(crate) struct Naming {
 
 impl Naming {
     pub(crate) fn of(ir: Ir<'_>) -> Self {
-        let is_mach_o = match ir.triple().as_str() {
+        Self::for_triple(&ir.triple())
+    }
+
+    pub(crate) fn for_triple(triple: &str) -> Self {
+        let is_mach_o = match triple {
             "" => cfg!(target_vendor = "apple"),
             triple => Platform::of(triple).is_mach_o(),
         };
@@ -190,6 +201,15 @@ impl Naming {
         match name {
             [VERBATIM, symbol @ ..] => self.of_symbol(symbol),
             _ => Name::new(name),
+        }
+    }
+
+    /// The opposite of [`of_symbol`](Self::of_symbol).
+    pub(crate) fn symbol(self, name: &[u8]) -> Vec<u8> {
+        match name {
+            [VERBATIM, symbol @ ..] => symbol.into(),
+            _ if self.is_mach_o => [b"_", name].concat(),
+            _ => name.into(),
         }
     }
 

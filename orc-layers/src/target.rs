@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
-use orc_core::{Result, fork};
+use orc_core::{Name, Result, fork};
 
 use crate::llvm::{self, Machine, OwnedModule, Platform, Spec};
-use crate::{Error, Identity};
+use crate::summary::Naming;
+use crate::{Context, Error, Identity, LlvmVersion, Module, machines};
 
 /// What errors about a target name as their origin.
 const ORIGIN: &str = "target";
@@ -175,7 +176,10 @@ impl Target {
         let TargetOptions { fuse_floats, frame_pointers, trap_unreachable, guaranteed_tail_calls } =
             *options;
         let options = [fuse_floats, frame_pointers, trap_unreachable, guaranteed_tail_calls];
-        let identity = Identity::new(llvm::version()).with(triple).with(cpu).with(features);
+        let identity = Identity::new(format!("LLVM {}", LlvmVersion::loaded()))
+            .with(triple)
+            .with(cpu)
+            .with(features);
         identity.with([*code_model as u8]).with(options.map(u8::from))
     }
 
@@ -185,12 +189,42 @@ impl Target {
     ///
     /// Only if LLVM itself cannot be run.
     pub fn data_layout(&self) -> Result<String> {
-        self.check(|machine| {
-            OwnedModule::empty()?.consume(|ir| {
+        let layout = self.stamped(Context::new()).and_then(|it| it.consume(|ir| Ok(ir.layout())));
+        layout.map_err(|error| error.blame(ORIGIN))
+    }
+
+    /// An empty module in `context`, with the triple and the data layout set.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ContextAbandoned`], or if LLVM itself cannot be run.
+    pub fn create_module(&self, context: &Context, name: impl Into<Name>) -> Result<Module> {
+        match self.stamped(context.clone()) {
+            Ok(module) => Ok(Module::from_owned(name.into(), module)),
+            Err(error) => Err(error.blame(name)),
+        }
+    }
+
+    fn stamped(&self, context: Context) -> Result<OwnedModule, Error> {
+        let module = OwnedModule::empty_in(context)?;
+        machines::with_machine(self, Level::O0, |machine| {
+            module.enter(|ir| {
                 machine.stamp(ir);
-                Ok(ir.layout())
+                Ok(())
             })
-        })
+        })?;
+        Ok(module)
+    }
+
+    /// The symbol that stands for `name` in the target's objects. On Apple's systems an underscore
+    /// comes first, and elsewhere they are the same.
+    pub fn mangle(&self, name: impl Into<Name>) -> Vec<u8> {
+        Naming::for_triple(self.triple()).symbol(name.into().as_bytes())
+    }
+
+    /// The opposite: the name that lookups know `symbol` by.
+    pub fn unmangle(&self, symbol: impl AsRef<[u8]>) -> Name {
+        Naming::for_triple(self.triple()).of_symbol(symbol.as_ref())
     }
 
     /// What to compile `module` for. Its IR has Darwin's calling convention built in, if it was

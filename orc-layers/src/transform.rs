@@ -6,7 +6,7 @@ use std::sync::Arc;
 use orc_core::{BoxError, Layer, Responsibility, Result};
 
 use crate::llvm::OwnedModule;
-use crate::{Error, Identity, Level, Module, Target, pool, prepare};
+use crate::{Error, Identity, Level, Module, Target, machines, prepare};
 
 /// A change to a module. Any closure of the same shape is one.
 pub trait Transform: Send + Sync + 'static {
@@ -156,7 +156,7 @@ impl Optimizer {
     fn run(&self, module: &OwnedModule) -> Result<(), Error> {
         let Some((pipeline, level)) = self.passes.pipeline() else { return Ok(()) };
         let target = self.target.for_module(module)?;
-        pool::with_machine(&target, level, |machine| {
+        machines::with_machine(&target, level, |machine| {
             module.enter(|ir| {
                 prepare::retarget(ir, &target, machine)?;
                 machine.optimize(ir, pipeline, level >= Level::O2)

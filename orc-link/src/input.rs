@@ -26,6 +26,16 @@ pub(crate) enum Text {
     Made(Name),
 }
 
+impl Text {
+    #[inline]
+    pub(crate) fn bytes<'a>(&'a self, object: &'a Object) -> &'a [u8] {
+        match self {
+            Self::InFile(offset) => string_at(object.bytes(), *offset),
+            Self::Made(name) => name.as_bytes(),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) enum Contents {
     InFile(Range<u32>),
@@ -72,6 +82,8 @@ pub(crate) enum Role {
     },
     /// It holds instructions for the same, with no function around them.
     Fragment(Phase),
+    /// It holds strings of bytes, each ending with a zero, that may share memory with others.
+    Strings,
     /// It has a name that `__start_` and `__stop_` symbols can refer to.
     Collected,
     /// The same, and it goes with other objects' sections, in the contribution of this number.
@@ -264,10 +276,7 @@ pub(crate) struct Relocation {
 impl Input {
     #[inline]
     pub(crate) fn text<'a>(&'a self, text: &'a Text) -> &'a [u8] {
-        match text {
-            Text::InFile(offset) => string_at(self.object.bytes(), *offset),
-            Text::Made(name) => name.as_bytes(),
-        }
+        text.bytes(&self.object)
     }
 
     pub(crate) fn name(&self, text: &Text) -> Name {
@@ -337,7 +346,7 @@ impl Input {
         }
         for section in &self.sections {
             match section.role {
-                Role::None | Role::Contribution(_) => {}
+                Role::None | Role::Strings | Role::Contribution(_) => {}
                 Role::Pointers { .. } | Role::Fragment(_) => interface.join(Set::Initializers),
                 Role::Collected => interface.join(Set::Named(self.name(&section.name))),
             }

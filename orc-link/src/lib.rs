@@ -15,6 +15,7 @@ mod process;
 mod relocation;
 mod remote;
 pub mod tools;
+mod usage;
 
 pub use archive::{Archive, ArchiveGenerator, MemberLoader};
 pub use dry_run::{AssumedImports, DryRun};
@@ -29,3 +30,4 @@ pub use link::Link;
 pub use linker::ObjectLinker;
 pub use process::InProcess;
 pub use remote::{Handler, Remote, RemoteError, Transport, serve};
+pub use usage::{LinkListener, LinkedObject, MemoryUsage};

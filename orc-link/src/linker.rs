@@ -10,8 +10,9 @@ use orc_core::{
 
 use crate::format::{self, Reading};
 use crate::input::Input;
-use crate::link::{self, Collections, Destructors};
-use crate::{Hook, InProcess};
+use crate::link::{self, Collections, Destructors, SharedStrings};
+use crate::usage::Totals;
+use crate::{Hook, InProcess, LinkListener, MemoryUsage};
 
 /// The layer that links object files into a process.
 ///
@@ -25,7 +26,10 @@ pub(crate) struct Settings {
     pub(crate) executor: Arc<dyn Executor>,
     pub(crate) memory: Arc<dyn Memory>,
     pub(crate) hooks: Vec<Arc<dyn Hook>>,
+    pub(crate) listeners: Vec<Arc<dyn LinkListener>>,
+    pub(crate) strings: Option<Arc<SharedStrings>>,
     pub(crate) program: Arc<Program>,
+    pub(crate) totals: Arc<Totals>,
 }
 
 /// What objects must know of each other beyond their symbols.
@@ -46,7 +50,15 @@ impl ObjectLinker {
     /// A linker for the process behind `executor`.
     pub fn with_executor(executor: Arc<dyn Executor>) -> Self {
         let memory = Arc::clone(&executor);
-        Self(Arc::new(Settings { executor, memory, hooks: Vec::new(), program: Arc::default() }))
+        Self(Arc::new(Settings {
+            executor,
+            memory,
+            hooks: Vec::new(),
+            listeners: Vec::new(),
+            strings: None,
+            program: Arc::default(),
+            totals: Arc::default(),
+        }))
     }
 
     /// Takes memory from `memory`, and not from the executor.
@@ -61,6 +73,29 @@ impl ObjectLinker {
     pub fn with_hook(mut self, hook: Arc<dyn Hook>) -> Self {
         Arc::make_mut(&mut self.0).hooks.push(hook);
         self
+    }
+
+    /// Tells `listener` of every object that is linked or freed.
+    #[must_use]
+    pub fn with_listener(mut self, listener: Arc<dyn LinkListener>) -> Self {
+        Arc::make_mut(&mut self.0).listeners.push(listener);
+        self
+    }
+
+    /// Has ELF objects share one copy of each string that their compiler has marked as mergeable,
+    /// as a C compiler does with literals. A copy is freed with its last user. Of an object that
+    /// brings more than 32 new strings, neighbouring ones are freed together.
+    ///
+    /// After layout, hooks see the sections of those strings as not loaded.
+    #[must_use]
+    pub fn with_shared_strings(mut self) -> Self {
+        Arc::make_mut(&mut self.0).strings.get_or_insert_default();
+        self
+    }
+
+    /// What it and its clones have linked that has not been freed.
+    pub fn memory_usage(&self) -> MemoryUsage {
+        self.0.totals.read()
     }
 
     /// The process that it links for.

@@ -224,7 +224,9 @@ impl State {
             status: status(),
         };
         names.push(symbol.name.clone());
-        self.dylibs[to.dylib].symbols.insert(symbol.name.clone(), entry);
+        let dylib = &mut self.dylibs[to.dylib];
+        dylib.by_address.insert(&symbol.name, &entry);
+        dylib.symbols.insert(symbol.name.clone(), entry);
         true
     }
 

@@ -3,6 +3,7 @@
 //! Nothing here waits, recurses on users' data or runs users' code. Whatever would, dropping
 //! included, is recorded as an [`Effect`] and happens once the lock is free.
 
+mod addresses;
 mod deadlock;
 mod define;
 mod dump;
@@ -85,6 +86,7 @@ pub(crate) enum Effect {
 pub(crate) struct DylibState {
     pub(crate) face: Arc<Face>,
     symbols: Map<Name, Entry>,
+    by_address: addresses::ByAddress,
     pub(crate) order: Order,
     /// In ascending order of id.
     generators: Vec<(GeneratorId, Arc<dyn Generator>, Cost)>,
@@ -220,6 +222,7 @@ impl State {
         let key = self.dylibs.insert_with_key(|key| DylibState {
             face: Arc::new(Face::new(key, name, estate)),
             symbols: Map::default(),
+            by_address: Default::default(),
             order: Arc::new([(key, Scope::All)]),
             generators: Vec::new(),
             generating: Map::default(),

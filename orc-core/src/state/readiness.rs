@@ -11,7 +11,7 @@ use std::mem::{replace, swap, take};
 
 use smallvec::{Array, SmallVec, smallvec};
 
-use super::{Node, NodeKey, Stage, State, Status};
+use super::{DylibState, Node, NodeKey, Stage, State, Status};
 use crate::Code;
 use crate::code::{Component, Resources};
 use crate::cycles::Fate;
@@ -186,11 +186,14 @@ impl State {
             let estate = self.estate(node.dylib);
             let code = code.as_ref().filter(|code| !estate.is_some_and(|it| it.is_owned_by(code)));
             for name in &node.names {
-                let Some(entry) = self.dylibs[node.dylib].entry_of(name, *key) else { continue };
+                let DylibState { symbols, by_address, .. } = &mut self.dylibs[node.dylib];
+                let entry = symbols.get_mut(name).filter(|entry| entry.node() == Some(*key));
+                let Some(entry) = entry else { continue };
                 let value = entry.pending_in(*key).and_then(|pending| pending.value);
                 let status =
                     replace(&mut entry.status, Status::Ready { value, code: code.cloned() });
                 entry.requested = true;
+                by_address.insert(name, entry);
                 if let Status::Pending(pending) = status
                     && !pending.waiters.is_empty()
                 {

@@ -73,6 +73,7 @@ impl State {
     pub(super) fn remove_symbol(&mut self, key: DylibKey, name: &Name) {
         let dylib = &mut self.dylibs[key];
         let Some(entry) = dylib.symbols.remove(name) else { return };
+        dylib.by_address.remove(name, &entry);
         if entry.flags.contains(Flags::SIDE_EFFECTS_ONLY) {
             dylib.leave_set(name);
         }

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::{fmt, ptr};
 
 use llvm_sys::core::*;
@@ -12,16 +12,24 @@ use llvm_sys::{LLVMContext, LLVMDiagnosticSeverity};
 use orc_core::fork;
 
 use super::{enter, shim};
-use crate::Error;
 use crate::error::excerpt;
+use crate::{Error, Pool, Pooled};
+
+/// Making a context costs a tenth of what a tiny module does, so more would gain nothing.
+const MAX_USES: u64 = 64;
 
 /// An LLVM context, which owns the types and constants of the modules in it.
 ///
 /// Clones share one context, and it lives as long as any clone or module does. One thread uses it
 /// at a time, so modules compile in parallel only if they are in different contexts. LLVM frees no
-/// type or constant before its context.
+/// type or constant before its context, so one that is kept for module after module grows without
+/// limit. A [pooled](Self::pooled) one does not.
 #[derive(Clone, Default)]
-pub struct Context(Arc<Shared>);
+pub struct Context {
+    shared: Arc<Shared>,
+    /// Returns it to its pool with the last clone.
+    _lease: Option<Arc<Pooled<Context>>>,
+}
 
 /// The lock orders all access to `raw` and `abandoned`.
 #[derive(Default)]
@@ -41,6 +49,29 @@ impl Context {
         Self::default()
     }
 
+    /// A context from a pool that the process shares: see [`from_pool`](Self::from_pool).
+    pub fn pooled() -> Self {
+        static POOL: LazyLock<Pool<Context>> = LazyLock::new(Pool::default);
+        Self::from_pool(fork::uninterrupted(|| &*POOL))
+    }
+
+    /// A context that goes back to `pool` with its last clone or module, and is retired after it has
+    /// been lent 64 times. At the pool's limit, this waits for a module to be compiled or dropped.
+    ///
+    /// It may hold the named structures of earlier modules, in which case LLVM renames new ones.
+    pub fn from_pool(pool: &Pool<Context>) -> Self {
+        loop {
+            let mut lease = pool.get(Self::new);
+            let is_abandoned = lease.shared.abandoned.load(Relaxed);
+            if is_abandoned || Pooled::uses(&lease) >= MAX_USES {
+                Pooled::retire(&mut lease);
+            }
+            if !is_abandoned {
+                return Self { shared: Arc::clone(&lease.shared), _lease: Some(Arc::new(lease)) };
+            }
+        }
+    }
+
     /// Takes over a context, and disposes of it with the last clone or module.
     ///
     /// # Safety
@@ -50,7 +81,7 @@ impl Context {
     /// [`with_raw`](Self::with_raw).
     pub unsafe fn from_raw(raw: LLVMContextRef) -> Self {
         let context = Self::new();
-        context.0.raw.store(raw, Relaxed);
+        context.shared.raw.store(raw, Relaxed);
         context
     }
 
@@ -71,7 +102,7 @@ impl Context {
         &self,
         work: impl FnOnce(LLVMContextRef) -> Result<R, Error>,
     ) -> Result<R, Error> {
-        let shared = &*self.0;
+        let shared = &*self.shared;
         fork::uninterrupted(|| {
             let _held = shared.hold();
             if shared.abandoned.load(Relaxed) {
@@ -99,7 +130,7 @@ impl Context {
 
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Context").field(&self.0.raw).finish()
+        f.debug_tuple("Context").field(&self.shared.raw).finish()
     }
 }
 

@@ -13,7 +13,7 @@ use super::shim;
 
 /// One of the attributes that LLVM has a number for.
 #[derive(Clone, Copy)]
-pub(crate) struct Attribute(u32);
+pub(crate) struct Attribute(pub(super) u32);
 
 impl Attribute {
     /// The name must be one that this version of LLVM knows.

@@ -37,14 +37,6 @@ impl Spec {
     }
 }
 
-/// That of the library which is loaded, and not of the headers that we were built with.
-pub(crate) fn version() -> String {
-    let (mut major, mut minor, mut patch) = (0, 0, 0);
-    // SAFETY: LLVM only stores the numbers.
-    unsafe { llvm_sys::core::LLVMGetVersion(&mut major, &mut minor, &mut patch) };
-    format!("LLVM {major}.{minor}.{patch}")
-}
-
 /// The parts of a triple that code cannot be moved between: architecture and object format.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Platform {

@@ -34,7 +34,7 @@ impl OwnedModule {
         Self::empty_in(Context::new())
     }
 
-    pub(super) fn empty_in(context: Context) -> Result<Self, Error> {
+    pub(crate) fn empty_in(context: Context) -> Result<Self, Error> {
         // SAFETY: the context is locked.
         let raw = context
             .enter(|raw| Ok(unsafe { LLVMModuleCreateWithNameInContext(c"".as_ptr(), raw) }))?;

@@ -147,10 +147,9 @@ fn signatures_are_given_only_where_the_ir_is_faithful() {
          define fastcc void @fast() { ret void }",
     );
     let interface = module.interface().unwrap();
-    let known = interface
-        .symbols()
-        .iter()
-        .filter_map(|s| Some(format!("{} {}", s.name, s.signature.as_ref()?)));
+    let known = interface.symbols().iter().filter_map(|s| {
+        Some(format!("{} {}", s.name, s.signature.as_ref().filter(|it| !it.is_opaque())?))
+    });
     assert_eq!(
         known.collect::<Vec<_>>(),
         [

@@ -3,6 +3,7 @@
 //! Each function below is a stage. It ends by calling the next, at once or when a lookup has been
 //! answered; no thread waits in between.
 
+mod account;
 mod collected;
 mod definitions;
 mod imports;
@@ -12,6 +13,7 @@ mod linkage;
 mod placement;
 mod relocate;
 mod startup;
+mod strings;
 mod survey;
 mod synthetic;
 mod unwind;
@@ -26,11 +28,13 @@ use orc_core::{
 };
 use smallvec::SmallVec;
 pub(crate) use startup::Destructors;
+pub(crate) use strings::SharedStrings;
 
 use crate::error::Result;
 use crate::hooks::{self, Stage};
 use crate::input::Input;
 use crate::linker::Settings;
+use crate::usage::{Lap, Share, Stopwatch};
 
 /// One object on its way into a process, as a [`Hook`](crate::Hook) sees it.
 pub struct Link {
@@ -46,6 +50,10 @@ pub struct Link {
     contributions: Vec<collected::Contribution>,
     bounds: Vec<collected::Bound>,
     indirect: Vec<indirect::Stubs>,
+    /// Listed only if strings are shared.
+    literals: Vec<strings::Literal>,
+    /// Only if there are listeners.
+    stopwatch: Option<Stopwatch>,
     /// What will be written: every section that has contents, and then relocated.
     pub(crate) image: Vec<u8>,
     /// Listed only if there are hooks.
@@ -60,6 +68,7 @@ pub struct Link {
 pub(crate) struct Loaded {
     exit_scope: Option<Arc<dyn ExitScope>>,
     pub(crate) registrations: SmallVec<[Registration; 1]>,
+    share: Option<Share>,
     memory: Option<Box<dyn Allocation>>,
 }
 
@@ -100,6 +109,7 @@ fn prepare(mut link: Box<Link>, responsibility: Responsibility) {
     let span = link.span();
     link.drop_lost_groups();
     attempt!(responsibility, link.run_hooks(Stage::BeforeLayout));
+    link.set_strings_aside();
     link.synthesize();
     attempt!(responsibility, link.survey());
     attempt!(responsibility, link.find_collections(&responsibility));
@@ -129,14 +139,17 @@ fn allocate(mut link: Box<Link>, responsibility: Responsibility) {
 fn finish(mut link: Box<Link>, mut responsibility: Responsibility<Resolved>) {
     let span = link.span();
     attempt!(responsibility, link.load(&mut responsibility));
+    drop(span);
+    link.account();
     responsibility.keep(std::mem::take(&mut link.loaded));
-    drop((link, span));
+    drop(link);
     let _ = responsibility.emit();
 }
 
 impl Link {
     fn new(settings: Arc<Settings>, input: Input) -> Box<Self> {
         Box::new(Self {
+            stopwatch: (!settings.listeners.is_empty()).then(Stopwatch::default),
             settings,
             input,
             stage: Stage::BeforeLayout,
@@ -147,6 +160,7 @@ impl Link {
             contributions: Vec::new(),
             bounds: Vec::new(),
             indirect: Vec::new(),
+            literals: Vec::new(),
             image: Vec::new(),
             entries: Vec::new(),
             code: Address::NULL,
@@ -155,8 +169,9 @@ impl Link {
         })
     }
 
-    fn span(&self) -> tracing::span::EnteredSpan {
-        tracing::debug_span!("link", object = %self.input.object.name()).entered()
+    fn span(&self) -> (tracing::span::EnteredSpan, Option<Lap>) {
+        let span = tracing::debug_span!("link", object = %self.input.object.name());
+        (span.entered(), self.stopwatch.as_ref().map(Stopwatch::lap))
     }
 
     fn load(&mut self, responsibility: &mut Responsibility<Resolved>) -> Result<()> {

@@ -18,7 +18,7 @@ pub(super) const REACH: u64 = (1 << 31) - (1 << 24);
 
 type Window = RangeInclusive<Address>;
 
-const ANYWHERE: Window = Address::NULL..=Address::MAX;
+pub(super) const ANYWHERE: Window = Address::NULL..=Address::MAX;
 const LOW: Window = Address::NULL..=Address::new(REACH);
 
 pub(super) fn around(address: Address) -> Window {
@@ -27,7 +27,7 @@ pub(super) fn around(address: Address) -> Window {
 }
 
 /// The part of `window` that is in `wish` too, or all of it if there is none.
-fn narrowed(window: Window, wish: &Window) -> Window {
+pub(super) fn narrowed(window: Window, wish: &Window) -> Window {
     let both = *window.start().max(wish.start())..=*window.end().min(wish.end());
     if both.is_empty() { window } else { both }
 }
@@ -54,6 +54,7 @@ impl Link {
             section.address = base + section.offset;
         }
         self.bind_own_symbols();
+        self.bind_strings()?;
         self.publish_contributions();
         self.stub_indirect_functions()
     }

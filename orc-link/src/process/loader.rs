@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::NonNull;
 
-use orc_core::Address;
+use orc_core::{Address, Name};
 
 #[cfg(target_os = "linux")]
 pub(super) use self::glibc::{LIBGCC, LoadedSegments, for_each_object};
@@ -53,6 +53,33 @@ impl SharedObject {
     pub(super) fn scope(&self) -> Scope<'_> {
         Scope(self.0.as_ptr(), PhantomData)
     }
+
+    /// A symbol of the object itself, and not of its dependencies.
+    pub(super) fn find_own(&self, name: &CStr) -> Option<Address> {
+        let found = self.scope().find(name, None).filter(|&address| {
+            let Some(file) = describe(address).map(|info| info.dli_fname) else { return false };
+            // SAFETY: this object keeps the file loaded, and so nothing is loaded or run.
+            let holder = unsafe { libc::dlopen(file, libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+            NonNull::new(holder).map(Self).is_some_and(|holder| holder.0 == self.0)
+        });
+        // The host must not find the message of a failed lookup waiting for it.
+        take_error();
+        found
+    }
+}
+
+fn describe(address: Address) -> Option<libc::Dl_info> {
+    let mut info = std::mem::MaybeUninit::uninit();
+    // SAFETY: the address is only compared, and `info` is filled if it is found.
+    unsafe { (libc::dladdr(address.as_ptr(), info.as_mut_ptr()) != 0).then(|| info.assume_init()) }
+}
+
+/// The dynamic symbol that starts at `address`.
+pub(super) fn symbol_at(address: Address) -> Option<Name> {
+    let info = describe(address)?;
+    let is_start = info.dli_saddr == address.as_ptr() && !info.dli_sname.is_null();
+    // SAFETY: the name is in the object that has the address, and is copied at once.
+    is_start.then(|| Name::new(unsafe { CStr::from_ptr(info.dli_sname) }.to_bytes()))
 }
 
 impl Drop for SharedObject {

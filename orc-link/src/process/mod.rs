@@ -22,6 +22,7 @@ mod paging;
 mod profiler;
 #[cfg(target_os = "linux")]
 mod program;
+mod runtime_library;
 mod space;
 pub(crate) mod stubs;
 #[cfg(target_os = "linux")]
@@ -77,6 +78,11 @@ impl InProcess {
         Self { allocator: Allocator::new(), arguments: Lock::new(None) }
     }
 
+    /// The symbol that the program or one of its shared libraries exports at just this address.
+    pub fn symbol_at(address: Address) -> Option<orc_core::Name> {
+        loader::symbol_at(address)
+    }
+
     fn program_arguments(&self) -> [usize; 3] {
         let chosen = *self.arguments.lock();
         chosen.unwrap_or_else(Arguments::of_process).with_environment()
@@ -112,7 +118,7 @@ impl Executor for InProcess {
 
     unsafe fn open_library(&self, path: &Path) -> Result<Arc<dyn Library>, ExecutorError> {
         // SAFETY: the contract is the same.
-        Ok(Arc::new(unsafe { SharedLibrary::open(path) }?))
+        unsafe { runtime_library::start(SharedLibrary::open(path)?, |it| &it.object, path) }
     }
 
     #[cfg(target_os = "linux")]
@@ -120,8 +126,10 @@ impl Executor for InProcess {
         &self,
         libraries: &[std::path::PathBuf],
     ) -> Result<Vec<orc_core::LibraryReference>, ExecutorError> {
+        // What a runtime library defines is known only once it has started, so it cannot wait.
+        let ordinary = libraries.iter().filter(|path| !runtime_library::has_init(path));
         // SAFETY: the contract is the same.
-        unsafe { program::dedicate(libraries) }
+        unsafe { program::dedicate(&ordinary.cloned().collect::<Vec<_>>()) }
     }
 
     #[cfg(target_os = "linux")]

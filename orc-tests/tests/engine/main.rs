@@ -1,6 +1,13 @@
 //! What a language runtime asks of the JIT, in every mode.
 
+mod calls;
+mod endurance;
 mod levels;
+mod libraries;
+mod observation;
+mod pools;
 mod steps;
+mod strings;
 mod support;
+mod symbols;
 mod target;

@@ -87,6 +87,10 @@ impl File<'_> {
         } else if has(elf::SHF_WRITE) && !is_written_only_by_relocations(name, section.role) {
             SectionKind::Data
         } else {
+            let has_strings = has(elf::SHF_MERGE) && has(elf::SHF_STRINGS);
+            if has_strings && header.sh_entsize(LE) == 1 && section.role == Role::None {
+                section.role = Role::Strings;
+            }
             SectionKind::Constants
         };
         if matches!(section.role, Role::Fragment(_)) && section.kind != SectionKind::Code {

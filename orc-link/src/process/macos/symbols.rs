@@ -125,7 +125,7 @@ impl Library for ProcessSymbols {
 /// A dynamic library and its dependencies.
 pub(in crate::process) struct SharedLibrary {
     name: Name,
-    object: SharedObject,
+    pub(in crate::process) object: SharedObject,
 }
 
 impl SharedLibrary {

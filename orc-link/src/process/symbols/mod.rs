@@ -100,7 +100,7 @@ impl Library for ProcessSymbols {
 /// A shared library and its dependencies, which stay out of the process's global scope.
 pub(super) struct SharedLibrary {
     name: Name,
-    object: SharedObject,
+    pub(super) object: SharedObject,
 }
 
 impl SharedLibrary {
