@@ -167,7 +167,12 @@ impl Case {
         }
         self.removal.of(self.units).for_each(|index| trackers[index].take().unwrap().remove());
         if let Some((pending, ..)) = unfinished.take() {
-            assert!(matches!(pending.wait(), Err(Error::Removed { .. })));
+            match pending.wait() {
+                Err(Error::Removed { .. }) => {}
+                // A unit that the pool gets to only now asks for a name that has gone.
+                Err(Error::Missing { needed_by: Some(_), .. }) if self.on_pool => {}
+                other => panic!("{other:?}"),
+            }
         }
         if handle.is_some() {
             let unreachable = if self.shape == Shape::FanIn { self.units - 2 } else { 0 };
