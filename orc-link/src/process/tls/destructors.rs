@@ -11,8 +11,8 @@ use std::mem::ManuallyDrop;
 use orc_core::{Address, Code, WeakCode};
 
 use super::{hooks, modules};
-use crate::process::errno;
 use crate::process::thread_locals::claimant;
+use crate::process::{errno, paging};
 
 type Destructor = unsafe extern "C-unwind" fn(*mut c_void);
 
@@ -79,13 +79,16 @@ fn owner(handle: *const c_void) -> Option<WeakCode> {
 
 /// The word at a handle. The C library never reads one, so code may get away with a wild pointer.
 fn read_word(address: *const c_void) -> Option<u64> {
+    if address.addr() < paging::size() {
+        return None;
+    }
     let mut word = 0;
     let local = libc::iovec { iov_base: (&raw mut word).cast(), iov_len: size_of::<u64>() };
     let remote = libc::iovec { iov_base: address.cast_mut(), ..local };
     // SAFETY: the kernel checks the address, and `word` has room.
     match unsafe { libc::process_vm_readv(libc::gettid(), &local, 1, &remote, 1, 0) } {
         8 => Some(word),
-        -1 if !address.is_null() && Error::last_os_error().raw_os_error() != Some(libc::EFAULT) => {
+        -1 if Error::last_os_error().raw_os_error() != Some(libc::EFAULT) => {
             // SAFETY: a sandbox forbids the call, and by the ABI a handle lies in its module.
             Some(unsafe { address.cast::<u64>().read_unaligned() })
         }
