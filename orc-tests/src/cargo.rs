@@ -66,8 +66,14 @@ pub fn build(package: &str, options: &[&str]) -> PathBuf {
 }
 
 /// The command `orc run`, built from the current sources.
+///
+/// If `ORC_TEST_NATIVE_ORC` is set, that is this machine's `orc` even for an emulated target. It
+/// compiles far sooner, and suits the tests that run their programs in [an executor](executor_command).
 pub fn orc_run() -> Command {
-    let mut command = TARGET.run(&*ORC);
+    static NATIVE: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+        std::env::var_os("ORC_TEST_NATIVE_ORC").map(|_| build_binary("orc-jit", "orc"))
+    });
+    let mut command = NATIVE.as_ref().map_or_else(|| TARGET.run(&*ORC), Command::new);
     command.arg("run");
     command
 }

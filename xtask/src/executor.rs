@@ -5,7 +5,7 @@ use std::env::consts::{ARCH, OS};
 use anyhow::{Context, Result, bail};
 use xshell::{Shell, cmd};
 
-use crate::toolchain::{AARCH64_LINUX, Toolchain};
+use crate::toolchain::{AARCH64_LINUX, Toolchain, USUAL_PAGE};
 
 const BUILD: [&str; 6] = ["build", "--release", "--package", "orc-link", "--bin", "orc-executor"];
 
@@ -19,7 +19,7 @@ pub(crate) fn command(sh: &Shell, architecture: &str) -> Result<String> {
         ("aarch64", "linux") => {
             let toolchain = Toolchain::install(sh)?;
             toolchain.cargo(sh).args(BUILD).args(["--target", AARCH64_LINUX]).run()?;
-            (toolchain.emulator(), crate::side_target(sh, "cross").join(AARCH64_LINUX))
+            (toolchain.emulator(USUAL_PAGE), crate::side_target(sh, "cross").join(AARCH64_LINUX))
         }
         ("aarch64" | "x86_64", _) => {
             bail!("there is no emulator for {architecture} on {ARCH} {OS}")

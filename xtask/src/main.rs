@@ -22,7 +22,7 @@ usage: cargo xtask COMMAND
   demo [SQL]        answer a query with SQLite, compiled by this JIT
   test              run every test
   examples          run every example, as `test` does too
-  cross             check the other targets, under emulation where it can run them
+  cross [PART...]   check the other targets, under emulation where it can run them
   packages          use the crates as packages and from git, with the oldest supported Rust
   executor ARCH     build the executor for aarch64 or x86_64, and print the command that starts it
   bench [ROW...]    measure against LLVM's ORC; `bench --help` lists the options";
@@ -40,7 +40,7 @@ fn main() -> Result<()> {
             setup::install(&sh, &[setup::BUILD])?;
             examples::run_all(&sh)
         }
-        ["cross"] => cross::check(&sh),
+        ["cross", parts @ ..] => cross::check(&sh, parts),
         ["packages"] => packages::check(&sh),
         ["executor", architecture] => {
             println!("{}", executor::command(&sh, architecture)?);

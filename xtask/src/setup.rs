@@ -70,15 +70,15 @@ pub(crate) const PACKAGES: Needs = Needs {
     ],
 };
 
-/// For building and running programs for AArch64 Linux.
+/// For building programs for AArch64 Linux.
 pub(crate) const CROSS: Needs = Needs {
-    debian: &["g++-aarch64-linux-gnu", "qemu-user"],
-    programs: &["aarch64-linux-gnu-g++", "qemu-aarch64"],
+    debian: &["g++-aarch64-linux-gnu"],
+    programs: &["aarch64-linux-gnu-g++"],
     elsewhere: [
-        "g++-aarch64-linux-gnu qemu-user",
-        "gcc-c++-aarch64-linux-gnu qemu-user",
-        "aarch64-linux-gnu-gcc qemu-user",
-        "aarch64-unknown-linux-gnu qemu",
+        "g++-aarch64-linux-gnu",
+        "gcc-c++-aarch64-linux-gnu",
+        "aarch64-linux-gnu-gcc",
+        "aarch64-unknown-linux-gnu",
     ],
 };
 

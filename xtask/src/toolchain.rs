@@ -1,6 +1,6 @@
 //! What it takes to build for other targets, and to run AArch64 Linux programs under emulation.
 //!
-//! The C compilers are Debian's. Rust with its foreign standard libraries, and a recent emulator,
+//! The C compilers are Debian's. Rust with its foreign standard libraries, and the emulator,
 //! come from conda-forge into the user's cache directory.
 
 use std::fs::File;
@@ -14,7 +14,7 @@ use crate::setup;
 pub(crate) const AARCH64_LINUX: &str = "aarch64-unknown-linux-gnu";
 
 /// Where Debian's cross compilers keep the C and C++ libraries.
-const SYSTEM_ROOT: &str = "/usr/aarch64-linux-gnu";
+pub(crate) const SYSTEM_ROOT: &str = "/usr/aarch64-linux-gnu";
 
 /// This is the oldest Rust that we support, so the foreign checks test that claim too.
 const RUST: &[&str] = &[
@@ -27,6 +27,10 @@ const RUST: &[&str] = &[
 const QEMU: &[&str] = &["qemu-execve-aarch64=10.2.2"];
 
 const EXECUTE: &str = include_str!("execute.sh");
+const LARGE_PAGES: &str = include_str!("large_pages.c");
+
+/// The size of this machine's pages, and of most AArch64 systems'.
+pub(crate) const USUAL_PAGE: u32 = 4 << 10;
 
 /// Installs micromamba in the directory that is its argument.
 const FETCH_MICROMAMBA: &str = "\
@@ -66,9 +70,13 @@ impl Toolchain {
                 Ok(create.args(["--channel", "conda-forge"]).args(options).args(packages).run()?)
             })?;
         }
-        toolchain.once(sh, "execute", EXECUTE, |directory| {
-            let script = directory.join("execute");
+        toolchain.once(sh, "execute", &[EXECUTE, LARGE_PAGES].concat(), |directory| {
+            let (script, library) = (directory.join("execute"), directory.join("large_pages.so"));
             sh.write_file(&script, EXECUTE)?;
+            cmd!(sh, "cc -O2 -shared -fPIC -x c - -o {library}")
+                .stdin(LARGE_PAGES)
+                .quiet()
+                .run()?;
             Ok(cmd!(sh, "chmod +x {script}").quiet().run()?)
         })?;
         Ok(toolchain)
@@ -79,8 +87,8 @@ impl Toolchain {
         self.cache.join("rust/bin/rustc")
     }
 
-    /// `cargo`, which can build for AArch64 Linux and run the result, and check for both Apple
-    /// targets. It has a target directory of its own.
+    /// `cargo`, which can build for AArch64 Linux and check for both Apple targets. It has a target
+    /// directory of its own.
     pub(crate) fn cargo<'a>(&self, sh: &'a Shell) -> Cmd<'a> {
         let programs = self.cache.join("rust/bin");
         let mut path = programs.clone().into_os_string();
@@ -90,35 +98,21 @@ impl Toolchain {
             .env("PATH", path)
             .env("CARGO_TARGET_DIR", &self.target_directory)
             .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc")
-            .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", self.emulator().join(" "))
     }
 
-    /// The words that go before an AArch64 program to run it. The program can start others of
-    /// either architecture.
-    pub(crate) fn emulator(&self) -> Vec<String> {
-        let qemu = self.cache.join("qemu/bin/qemu-execve-aarch64").display().to_string();
-        let execute = self.cache.join("execute/execute");
-        self.in_aarch64_system([format!("QEMU_EXECVE={}", execute.display()), qemu])
-    }
-
-    /// The same with pages of `size` bytes. Only Debian's older emulator offers that, and in it a
-    /// program cannot start another AArch64 program.
-    pub(crate) fn emulator_with_pages(&self, size: u32) -> Vec<String> {
-        // Its SVE loads fault in the unused end of a large page, which the loader allocates from.
-        self.in_aarch64_system(["qemu-aarch64".into(), format!("-cpu max,sve=off -p {size}")])
-    }
-
-    fn in_aarch64_system(&self, command: [String; 2]) -> Vec<String> {
-        let further = self.library_path();
-        let settings = format!("env QEMU_LD_PREFIX={SYSTEM_ROOT} LD_LIBRARY_PATH={further}");
-        // Where `-l` finds what it would on a real system.
-        let libraries = format!("LIBRARY_PATH={}:{SYSTEM_ROOT}/lib", self.gcc_libraries);
-        [settings, libraries]
-            .iter()
-            .chain(&command)
-            .flat_map(|it| it.split(' '))
-            .map(Into::into)
-            .collect()
+    /// The words that go before an AArch64 program to run it with pages of `page_size` bytes. The
+    /// program can start others of either architecture.
+    pub(crate) fn emulator(&self, page_size: u32) -> Vec<String> {
+        let execute = self.cache.join("execute/execute").display().to_string();
+        vec![
+            "env".into(),
+            format!("QEMU_LD_PREFIX={SYSTEM_ROOT}"),
+            format!("LD_LIBRARY_PATH={}", self.library_path()),
+            // Where `-l` finds what it would on a real system.
+            format!("LIBRARY_PATH={}:{SYSTEM_ROOT}/lib", self.gcc_libraries),
+            format!("ORC_PAGE_SIZE={page_size}"),
+            execute,
+        ]
     }
 
     /// Where [`install_libraries`](Self::install_libraries) puts them, as a search path.

@@ -70,7 +70,7 @@ fn a_panic_becomes_an_error() {
 fn an_uncaught_exception_terminates_as_in_a_linked_program() {
     let (directory, path) = build_library("throwing.cpp", &[]);
     let output = launch(&[], || {
-        limit(libc::RLIMIT_CORE, 0);
+        limit(rustix::process::Resource::Core, 0);
         let executor = InProcess::new();
         // SAFETY: the fixture is harmless, and its function only throws.
         unsafe {

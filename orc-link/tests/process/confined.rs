@@ -4,6 +4,7 @@ use std::ffi::c_long;
 
 use orc_core::{ExecutorError, Memory, Segment};
 use orc_link::InProcess;
+use rustix::process::Resource;
 
 use crate::machine_code::{NOP, returning};
 use crate::support::*;
@@ -67,7 +68,7 @@ fn objects_stay_packed_when_pages_may_not_become_executable() {
 fn objects_get_whole_pages_when_the_memory_file_is_refused() {
     alone(|| {
         refuse(libc::SYS_pwrite64);
-        assert_eq!(exercise(), 4096);
+        assert_eq!(exercise(), page_size());
     });
 }
 
@@ -76,7 +77,7 @@ fn both_can_be_refused_at_once() {
     alone(|| {
         deny_write_execute();
         refuse(libc::SYS_pwrite64);
-        assert_eq!(exercise(), 4096);
+        assert_eq!(exercise(), page_size());
     });
 }
 
@@ -88,7 +89,7 @@ fn a_packed_object_can_be_written_after_the_memory_file_is_lost() {
         let unwritten = executor.allocate(&request(12, 0, 0)).unwrap();
         refuse(libc::SYS_pwrite64);
         assert_eq!((Constant::in_memory(unwritten, 2).call(), neighbour.call()), (2, 1));
-        assert_eq!(exercise(), 4096);
+        assert_eq!(exercise(), page_size());
     });
 }
 
@@ -103,10 +104,17 @@ fn unwinding_works_when_no_arena_can_be_shown_to_the_loader() {
 #[test]
 fn no_descriptor_is_needed() {
     alone(|| {
-        limit(libc::RLIMIT_NOFILE, 3);
+        let usual = limit(Resource::Nofile, 3);
         let executor = InProcess::new();
-        assert_eq!(Constant::new(&executor, 9).call(), 9);
+        for round in 0..3 {
+            let objects = [1, 2].map(|value| Constant::new(&executor, round + value));
+            assert_eq!(objects.each_ref().map(Constant::call), [round + 1, round + 2]);
+            let [first, second] = objects.map(|object| object.0.address(Segment::Code));
+            assert_eq!(second, first + page_size());
+        }
         Assembly::new(0, &[1]).load(&executor).assert_unwinds();
+        // An emulator needs one to end a thread.
+        limit(Resource::Nofile, usual);
     });
 }
 
@@ -114,7 +122,7 @@ fn no_descriptor_is_needed() {
 fn a_cap_on_address_space_is_shared_with_the_host_and_reaching_it_is_an_error() {
     alone(|| {
         let mapped = mappings().iter().map(|(range, _)| range.end - range.start).sum::<u64>();
-        limit(libc::RLIMIT_AS, mapped + 300 * MIB);
+        limit(Resource::As, mapped + 300 * MIB);
         assert_eq!(exercise(), 192);
         assert!(Vec::<u8>::new().try_reserve(200 * MIB as usize).is_ok());
 

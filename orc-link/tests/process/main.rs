@@ -1,5 +1,7 @@
 //! The executor for this process, driven as a linker would drive it, with code assembled by hand.
 
+#![cfg(target_os = "linux")]
+
 mod builtins;
 mod calls;
 mod confined;

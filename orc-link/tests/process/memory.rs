@@ -99,9 +99,10 @@ fn a_million_objects_take_few_mappings_and_give_their_memory_back() {
     alone_with(&["MALLOC_ARENA_MAX=1"], || {
         let executor = InProcess::new();
         let before = (mappings().len(), resident_bytes());
-        let objects = (0..1_000_000).map(|it| Constant::new(&executor, it)).collect::<Vec<_>>();
+        let count = if is_emulated() { 50_000 } else { 1_000_000 };
+        let objects = (0..count).map(|it| Constant::new(&executor, it)).collect::<Vec<_>>();
         assert!(mappings().len() < before.0 + 20);
-        assert!(resident_bytes() < before.1 + 320 * 1_000_000);
+        assert!(resident_bytes() < before.1 + 320 * u64::from(count) + 2 * MIB);
         assert!((0..).zip(&objects).step_by(97).all(|(value, object)| object.call() == value));
         drop(objects);
         // SAFETY: this only returns free pages of the heap.
@@ -123,9 +124,11 @@ fn pages_between_live_objects_go_back_too() {
             large.push(memory);
             small.push(Constant::new(&executor, value));
         }
-        assert!(resident_bytes() > before + 38 * MIB && mappings().len() < 100);
+        // The emulator lists each range whose permissions were ever changed as a mapping.
+        let has_few_mappings = || is_emulated() || mappings().len() < 100;
+        assert!(resident_bytes() > before + 38 * MIB && has_few_mappings());
         drop(large);
-        assert!(mappings().len() < 100);
+        assert!(has_few_mappings());
         assert!(resident_bytes() < before + 10 * MIB);
         assert!((0..).zip(&small).all(|(value, object)| object.call() == value));
     });
@@ -154,8 +157,8 @@ fn data_larger_than_an_arena_is_not_touched() {
 #[test]
 fn permissions_that_a_program_changed_do_not_outlive_it() {
     alone(|| {
-        let mut request = request(0, 0, 4096);
-        request.segments[Segment::Data].align = 4096;
+        let mut request = request(0, 0, page_size());
+        request.segments[Segment::Data].align = page_size();
         for _ in 0..2 {
             let mut memory = InProcess::new().allocate(&request).unwrap();
             write(&mut *memory, Segment::Data, &[1; 4096]);

@@ -9,6 +9,7 @@ use orc_core::{
     Registration, Segment, Segments, UnwindEntry, UnwindTable, Write,
 };
 use orc_link::InProcess;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 
 use crate::machine_code::{self, RELAY_SIZE};
@@ -236,11 +237,20 @@ pub(crate) fn in_child(body: impl FnOnce()) {
     }
 }
 
-pub(crate) fn limit(resource: libc::__rlimit_resource_t, value: u64) {
-    // SAFETY: the limit is valid for the length of the call.
-    let status =
-        unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: value, rlim_max: value }) };
-    assert_eq!(status, 0);
+/// Sets the soft limit, and returns what it was.
+pub(crate) fn limit(resource: Resource, value: u64) -> u64 {
+    let before = getrlimit(resource);
+    setrlimit(resource, Rlimit { current: Some(value), ..before }).unwrap();
+    before.current.unwrap_or(u64::MAX)
+}
+
+pub(crate) fn page_size() -> u64 {
+    rustix::param::page_size() as u64
+}
+
+/// Whether `cargo xtask cross` runs the tests, in an emulator.
+pub(crate) fn is_emulated() -> bool {
+    std::env::var_os("ORC_TEST_EMULATOR").is_some()
 }
 
 pub(crate) fn resident_bytes() -> u64 {

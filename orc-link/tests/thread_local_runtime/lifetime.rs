@@ -35,7 +35,8 @@ fn memory_is_flat_over_a_million_blocks() {
         };
         (0..100).for_each(cycle);
         let before = live_bytes();
-        (0..1_000_000).for_each(cycle);
+        let is_emulated = std::env::var_os("ORC_TEST_EMULATOR").is_some();
+        (0..if is_emulated { 10_000 } else { 1_000_000 }).for_each(cycle);
         assert!(live_bytes() < before + 4096);
     });
 }

@@ -1,5 +1,7 @@
 //! The thread-local support of `InProcess`, called as compiled code calls it.
 
+#![cfg(target_os = "linux")]
+
 mod access;
 mod allocator;
 mod destructors;
