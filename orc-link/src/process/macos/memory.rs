@@ -2,7 +2,8 @@
 //!
 //! A hardened app is promised one `MAP_JIT` mapping, so the process has one, which holds all code
 //! and constants. On Apple silicon each thread sees it as either writable or executable, and so
-//! data needs an ordinary mapping, which lies beside it.
+//! data needs an ordinary mapping, which lies beside it. Intel processors have no such switch, so
+//! there a page is writable, for all threads, just while it is being written.
 
 use std::ffi::{c_int, c_void};
 use std::io;
@@ -29,6 +30,9 @@ const LARGE_DATA: usize = 64 << 10;
 
 const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
+/// Whether threads have the switch. If so, the kernel refuses to change the region's permissions.
+const HAS_WRITE_SWITCH: bool = cfg!(target_arch = "aarch64");
+
 unsafe extern "C" {
     fn sys_icache_invalidate(start: *mut c_void, length: usize);
 }
@@ -54,13 +58,16 @@ impl Regions {
         let jit = self.jit.map_or_else(|| unsafe { map(0, size, access, libc::MAP_JIT) }, Ok);
         let action = "map memory for code (a hardened app needs com.apple.security.cs.allow-jit)";
         let jit = *self.jit.insert(jit.map_err(|cause| ExecutorError::System { action, cause })?);
+        let (code, constants) = (jit..jit + CODE_SIZE, jit + CODE_SIZE..jit + size);
+        protect(Segment::Code, &code, false)?;
+        protect(Segment::Constants, &constants, false)?;
         let data = map_data_near(&(jit..jit + size)).map_err(|cause| ExecutorError::System {
             action: "map memory for data within reach of the code",
             cause,
         })?;
         Ok(Segments::from_fn(|segment| match segment {
-            Segment::Code => Space::new(&(jit..jit + CODE_SIZE)),
-            Segment::Constants => Space::new(&(jit + CODE_SIZE..jit + size)),
+            Segment::Code => Space::new(&code),
+            Segment::Constants => Space::new(&constants),
             Segment::Data => Space::new(&(data..data + DATA_SIZE)),
         }))
     }
@@ -151,13 +158,40 @@ impl Block {
     }
 }
 
-/// Lets this thread write to the `MAP_JIT` region, or else execute it. Others are not affected.
-fn allow_writes(allowed: bool) {
-    // Intel processors have no such switch, and the region is always both.
-    if cfg!(target_arch = "aarch64") {
-        // SAFETY: the thread runs no JIT code while writes are allowed.
-        unsafe { libc::pthread_jit_write_protect_np((!allowed).into()) };
+/// Without the write switch, sets the permissions of the `MAP_JIT` pages that hold `range`.
+fn protect(segment: Segment, range: &Range<usize>, is_writable: bool) -> Result<(), ExecutorError> {
+    if HAS_WRITE_SWITCH || segment == Segment::Data || range.is_empty() {
+        return Ok(());
     }
+    // Other objects in the same pages may be running.
+    let execute = if segment == Segment::Code { libc::PROT_EXEC } else { 0 };
+    let access = execute | if is_writable { READ_WRITE } else { libc::PROT_READ };
+    let start = paging::down(range.start);
+    // SAFETY: the pages are ours, and keep every right that a program may use.
+    if unsafe { libc::mprotect(pointer(start), paging::up(range.end) - start, access) } != 0 {
+        let cause = io::Error::last_os_error();
+        return Err(ExecutorError::System { action: "change the permissions of code", cause });
+    }
+    Ok(())
+}
+
+/// Lets this thread write to `range` during `write`, which must not run JIT code. [`REGIONS`] must
+/// be locked, so that no other writer protects a shared page meanwhile.
+fn with_writable(
+    segment: Segment,
+    range: &Range<usize>,
+    write: impl FnOnce(),
+) -> Result<(), ExecutorError> {
+    let allow_writes = |allowed: bool| {
+        if HAS_WRITE_SWITCH {
+            // SAFETY: the thread runs no JIT code while writes are allowed.
+            unsafe { libc::pthread_jit_write_protect_np((!allowed).into()) };
+        }
+        protect(segment, range, allowed)
+    };
+    allow_writes(true)?;
+    write();
+    allow_writes(false)
 }
 
 impl Allocation for Block {
@@ -173,17 +207,17 @@ impl Allocation for Block {
             let cause = io::Error::new(io::ErrorKind::InvalidInput, "past the end of the segment");
             return Err(ExecutorError::System { action: "write an object's memory", cause });
         }
-        allow_writes(true);
+        let _regions = REGIONS.lock();
         for &Write { segment, offset, bytes } in writes {
-            let start = pointer::<u8>(self.0[segment].start + offset as usize);
+            let start = self.0[segment].start + offset as usize;
             // SAFETY: the bytes lie in this block, whose code does not run before it is written.
-            unsafe { start.copy_from(bytes.as_ptr(), bytes.len()) };
-        }
-        allow_writes(false);
-        for write in writes.iter().filter(|write| write.segment == Segment::Code) {
-            let start = pointer(self.0[Segment::Code].start + write.offset as usize);
-            // SAFETY: the range is mapped, and this changes no contents.
-            unsafe { sys_icache_invalidate(start, write.bytes.len()) };
+            with_writable(segment, &(start..start + bytes.len()), || unsafe {
+                pointer::<u8>(start).copy_from(bytes.as_ptr(), bytes.len());
+            })?;
+            if segment == Segment::Code {
+                // SAFETY: the range is mapped, and this changes no contents.
+                unsafe { sys_icache_invalidate(pointer(start), bytes.len()) };
+            }
         }
         Ok(())
     }
@@ -199,7 +233,9 @@ impl Drop for Block {
             // them. If it refuses, they are still fit for reuse.
             spaces[segment].trim(|free| {
                 // SAFETY: the pages are free, and stay so while the lock is held.
-                unsafe { libc::madvise(pointer(free.start), free.len(), libc::MADV_FREE) };
+                let _refused = with_writable(segment, &free, || unsafe {
+                    libc::madvise(pointer(free.start), free.len(), libc::MADV_FREE);
+                });
             });
         }
     }
