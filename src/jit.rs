@@ -38,6 +38,9 @@ pub struct Jit {
     pub(crate) stack: Stack,
     pub(crate) address_names: AddressNames,
     pub(crate) symbolizer: Option<Symbolizer>,
+    /// Made when first needed.
+    #[cfg(feature = "llvm")]
+    pub(crate) specializer: std::sync::OnceLock<orc_cod::Specializer>,
 }
 
 impl Jit {
@@ -86,6 +89,8 @@ impl Jit {
             executor,
             stack,
             symbolizer: tools.symbolizer,
+            #[cfg(feature = "llvm")]
+            specializer: std::sync::OnceLock::new(),
         })
     }
 

@@ -20,6 +20,8 @@ mod packed;
 mod program;
 #[cfg(feature = "llvm")]
 mod slots;
+#[cfg(feature = "llvm")]
+mod specialize;
 mod stack;
 mod stubs;
 mod symbols;
@@ -32,7 +34,10 @@ pub use jit::Jit;
 #[cfg(feature = "llvm")]
 pub use modes::Mode;
 #[cfg(feature = "llvm")]
-pub use orc_cod;
+pub use orc_cod::{
+    self, Argument, Callee, EditError, Expressions, Finalized, Library, LibraryError, Profile,
+    Purity, Specialization, Variables,
+};
 pub use orc_core::{
     self, Absolute, Address, Dylib, Error, FailureHandler, Name, Object, Redirectable, Result,
     Scope, Signature, Symbol, Tracker, ValueType,
@@ -51,3 +56,5 @@ pub use packed::{PackError, PackedFunction};
 pub use program::Program;
 #[cfg(feature = "llvm")]
 pub use slots::{Out, Pack, Slots};
+#[cfg(feature = "llvm")]
+pub use specialize::Specialized;

@@ -50,7 +50,8 @@ pub(crate) fn is_indivisible(outline: &Outline, symbols: &[Declaration]) -> bool
     };
     let mut words =
         assembly.split_inclusive(':').flat_map(|part| part.split([' ', '\t', '\n', ';']));
-    outline.entries.iter().any(is_bound_up)
+    outline.is_whole
+        || outline.entries.iter().any(is_bound_up)
         || words.any(|word| {
             SCOPED_DIRECTIVES.contains(&word)
                 || word.strip_suffix(':').is_some_and(is_private_label)

@@ -8,25 +8,38 @@
 //!   A [`Partitioner`] says what is compiled with it, idle threads compile what may be called next,
 //!   and with [`Tiers`] a function is compiled again, better, once it has run enough.
 //!
+//! A [`Library`] of precompiled IR is taken apart by the same means: into the
+//! [closure](Library::closure) of some entry points, or for a [`Specialization`], which a
+//! [`Specializer`] compiles.
+//!
 //! # Accounting
 //!
 //! Each piece of a [`LazyLayer`] is told of in `tracing` events named `piece`, at the info level,
 //! with the number of `functions`, their `tier` and the `reason` for compiling them.
 
 mod anatomy;
+mod closure;
 mod groups;
 mod handlers;
 mod lazy;
+mod library;
 mod names;
 mod piece;
 mod policy;
 mod source;
+mod specialize;
 mod split;
 
+pub use closure::Variables;
 pub use lazy::{LazyLayer, LazyOptions, Tiers};
-pub use orc_layers::extract::DebugInfo;
+pub use library::{Library, LibraryError};
+pub use orc_layers::extract::{DebugInfo, EditError};
 pub use policy::{
     Alone, BreakEven, Function, LikelyCallees, MoveUp, Partition, Partitioner, Request, TierPolicy,
     WholeModule,
+};
+pub use specialize::{
+    Argument, Callee, Expressions, Finalized, Profile, Purity, Specialization, Specialized,
+    Specializer,
 };
 pub use split::{SplitLayer, SplitOptions};

@@ -1,6 +1,6 @@
 //! A module as bitcode that any number of threads take pieces from.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::hash::BuildHasher;
 use std::sync::OnceLock;
 
@@ -11,6 +11,11 @@ use orc_layers::{Level, Module};
 
 /// A context never frees metadata, so a reader that copies debug information must not last for ever.
 const MAX_PIECES_WITH_DEBUG_INFO: u32 = 256;
+
+/// Loops and scopes leave a little metadata too. Opening a reader takes time for each global, so
+/// it lasts for as many copies of each, and for some thousands in a small module.
+const COPIES_PER_GLOBAL: usize = 4;
+const SPARE_COPIES: usize = 2048;
 
 pub(crate) struct Source {
     name: Name,
@@ -26,7 +31,20 @@ pub(crate) struct Source {
 
 struct Worn {
     reader: Reader,
-    pieces: std::cell::Cell<u32>,
+    pieces: Cell<u32>,
+    /// How many globals those have had.
+    copies: Cell<usize>,
+}
+
+impl Worn {
+    fn new(reader: Reader) -> Self {
+        Self { reader, pieces: Cell::new(0), copies: Cell::new(0) }
+    }
+
+    fn is_spent(&self, outline: &Outline) -> bool {
+        (outline.has_debug_info && self.pieces.get() >= MAX_PIECES_WITH_DEBUG_INFO)
+            || self.copies.get() >= outline.entries.len() * COPIES_PER_GLOBAL + SPARE_COPIES
+    }
 }
 
 impl Source {
@@ -35,7 +53,7 @@ impl Source {
         let reader = Reader::open(name.clone(), bitcode.clone(), debug_info)?;
         let outline = reader.outline()?;
         let contents = outline.ids().map(|_| OnceLock::new()).collect();
-        let idle = Lock::new(vec![Worn { reader, pieces: 0.into() }]);
+        let idle = Lock::new(vec![Worn::new(reader)]);
         Ok(Self { name, bitcode, level: module.level(), debug_info, outline, contents, idle })
     }
 
@@ -74,12 +92,13 @@ impl<'a> Lease<'a> {
         let idle = idle.lock().pop();
         let worn = match idle {
             Some(worn) => worn,
-            None => {
-                let reader = Reader::open(name.clone(), bitcode.clone(), *debug_info)?;
-                Worn { reader, pieces: 0.into() }
-            }
+            None => Worn::new(Reader::open(name.clone(), bitcode.clone(), *debug_info)?),
         };
         Ok(self.worn.get_or_init(|| worn))
+    }
+
+    pub(crate) fn reader(&self) -> Result<&Reader> {
+        Ok(&self.worn()?.reader)
     }
 
     pub(crate) fn contents(&self, id: GlobalId) -> Result<&'a Contents> {
@@ -93,6 +112,7 @@ impl<'a> Lease<'a> {
     pub(crate) fn copy(&self, recipe: &Recipe<'_>) -> Result<Module> {
         let worn = self.worn()?;
         worn.pieces.set(worn.pieces.get().saturating_add(1));
+        worn.copies.set(worn.copies.get() + recipe.roots.len().max(1));
         Ok(worn.reader.copy(recipe)?.with_level(self.source.level))
     }
 }
@@ -100,9 +120,7 @@ impl<'a> Lease<'a> {
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
         let Some(worn) = self.worn.take() else { return };
-        let is_spent =
-            self.source.outline.has_debug_info && worn.pieces.get() >= MAX_PIECES_WITH_DEBUG_INFO;
-        if !is_spent && worn.reader.is_sound() {
+        if !worn.is_spent(&self.source.outline) && worn.reader.is_sound() {
             self.source.idle.lock().push(worn);
         }
     }

@@ -55,7 +55,7 @@ pub use session::Session;
 pub use signature::{Signature, ValueType};
 pub use startup::StartOrder;
 pub use stubs::{FailureHandler, FirstCall, Landing, Stubs};
-pub use symbol::{Symbol, SymbolState};
+pub use symbol::{Symbol, SymbolState, WeakSymbol};
 pub use tracker::{ResourceManager, Tracker, TrackerId};
 pub use unit::{Cost, Declaration, Interface, Set, Unit};
 pub use value::{Absolute, Flags, ThreadLocal, Value};

@@ -1,4 +1,4 @@
-use crate::{Address, Code, Flags, Signature, Value};
+use crate::{Address, Code, Flags, Signature, Value, WeakCode};
 
 /// How far a symbol has got. A lookup waits for one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,5 +57,26 @@ impl Symbol {
     /// What keeps the value valid, if the symbol was ready and needs anything kept.
     pub fn code(&self) -> Option<&Code> {
         self.code.as_ref()
+    }
+
+    /// The same, without keeping its code alive.
+    pub fn downgrade(&self) -> WeakSymbol {
+        let bare = Self { code: None, signature: self.signature.clone(), ..*self };
+        WeakSymbol { bare, code: self.code.as_ref().map(Code::downgrade) }
+    }
+}
+
+/// A [`Symbol`] whose code may have been freed.
+#[derive(Clone, Debug)]
+pub struct WeakSymbol {
+    bare: Symbol,
+    code: Option<WeakCode>,
+}
+
+impl WeakSymbol {
+    /// The symbol, if its code is still alive.
+    pub fn upgrade(&self) -> Option<Symbol> {
+        let code = self.code.as_ref().map_or(Some(None), |code| code.upgrade().map(Some))?;
+        Some(Symbol { code, ..self.bare.clone() })
     }
 }

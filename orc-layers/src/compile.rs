@@ -1,10 +1,11 @@
 //! From modules to objects.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use orc_core::{Layer, Linker, Object, Responsibility, Result};
 
-use crate::llvm::{Constructs, Ir, Kind, OwnedModule};
+use crate::llvm::{Constructs, Ir, Kind, Machine, OwnedModule};
 use crate::{Error, Identity, Level, Module, Target, census, machines, prepare};
 
 /// A back end.
@@ -54,7 +55,32 @@ impl LlvmCompiler {
         Self { fresh_pipelines: true, ..self }
     }
 
+    /// The assembly of the code that it makes of `module`. A GPU's target may write nothing else.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`compile`](Compiler::compile).
+    pub fn compile_to_assembly(&self, module: Module) -> Result<Vec<u8>> {
+        let name = module.name().clone();
+        let module = module.into_ready()?;
+        let _span = tracing::info_span!("codegen", module = %name).entered();
+        let text = self.prepared(module, |machine, ir, _| machine.emit_assembly(ir));
+        text.map_err(|error| error.blame(name))
+    }
+
     pub(crate) fn generate(&self, module: OwnedModule) -> Result<Vec<u8>, Error> {
+        self.prepared(module, |machine, ir, target| {
+            let constructs =
+                if self.fresh_pipelines { Constructs::all() } else { census::take(ir, target) };
+            machine.emit(ir, constructs, |pass| census::needs_pass(constructs, pass))
+        })
+    }
+
+    fn prepared(
+        &self,
+        module: OwnedModule,
+        emit: impl FnOnce(&mut Machine, Ir<'_>, &Target) -> Result<Vec<u8>, Error>,
+    ) -> Result<Vec<u8>, Error> {
         let target = self.target.for_module(&module)?;
         machines::with_machine(&target, self.level, |machine| {
             module.consume(|ir| {
@@ -65,12 +91,7 @@ impl LlvmCompiler {
                     prepare::keep_frame_pointers(ir);
                 }
                 prepare::make_position_independent(ir);
-                let constructs = if self.fresh_pipelines {
-                    Constructs::all()
-                } else {
-                    census::take(ir, &target)
-                };
-                machine.emit(ir, constructs, |pass| census::needs_pass(constructs, pass))
+                emit(machine, ir, &target)
             })
         })
     }
@@ -82,13 +103,20 @@ fn count_functions(ir: Ir<'_>) -> usize {
 
 impl Compiler for LlvmCompiler {
     fn compile(&self, module: Module) -> Result<Object> {
-        let name = module.name().clone();
+        let (name, meter) = (module.name().clone(), module.meter().cloned());
         let module = module.into_ready()?;
         let _span = tracing::info_span!("codegen", module = %name).entered();
-        match self.generate(module) {
-            Ok(bytes) => Ok(Object::new(name, bytes)),
-            Err(error) => Err(error.blame(name)),
+        let size = || module.enter(|ir| Ok(ir.count_instructions())).unwrap_or(0);
+        let metered = meter.map(|meter| (meter, size(), Instant::now()));
+        let bytes = self.generate(module).map_err(|error| error.blame(&name))?;
+        if let Some((meter, instructions, start)) = metered {
+            meter.record(|readings| {
+                readings.compile += start.elapsed();
+                readings.instructions += instructions;
+                readings.object_bytes += bytes.len();
+            });
         }
+        Ok(Object::new(name, bytes))
     }
 
     fn identity(&self) -> Option<Identity> {

@@ -1,12 +1,14 @@
 //! Modules: live IR, or bitcode that has yet to be parsed.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
 use orc_core::{Bytes, Interface, Name, Result};
 
 use crate::bitcode::{Bitcode, is_bitcode};
+use crate::extract::Meter;
 use crate::llvm::{Global, Kind, OwnedModule};
 use crate::summary::Summary;
 use crate::{Context, Error, Level, prepare, text};
@@ -22,6 +24,7 @@ pub struct Module {
     name: Name,
     body: Body,
     level: Option<Level>,
+    meter: Option<Arc<Meter>>,
     /// Whether the IR is known to be valid as it stands.
     verified: bool,
     /// Whether the user vouches for it, whatever is done to it.
@@ -96,6 +99,7 @@ impl Module {
             name,
             body,
             level: None,
+            meter: None,
             verified: false,
             trusted: false,
             verify_time: Duration::ZERO,
@@ -130,6 +134,17 @@ impl Module {
     /// The level that was [chosen](Self::with_level) for it. A cache's key must include this.
     pub fn level(&self) -> Option<Level> {
         self.level
+    }
+
+    /// Has the optimiser and the code generator tell `meter` what this module costs them.
+    #[must_use]
+    pub fn with_meter(self, meter: impl Into<Option<Arc<Meter>>>) -> Self {
+        Self { meter: meter.into(), ..self }
+    }
+
+    /// The meter that it was [given](Self::with_meter).
+    pub fn meter(&self) -> Option<&Arc<Meter>> {
+        self.meter.as_ref()
     }
 
     /// Turns verification off for this module.

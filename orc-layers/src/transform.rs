@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
+use std::time::Instant;
 
 use orc_core::{BoxError, Layer, Responsibility, Result};
 
@@ -147,10 +148,15 @@ impl Optimizer {
     ///
     /// If the module is invalid, is for another target, or makes a pass fail.
     pub fn optimize(&self, module: &mut Module) -> Result<()> {
-        let name = module.name().clone();
+        let (name, meter) = (module.name().clone(), module.meter().cloned());
         let module = module.ready()?;
         let _span = tracing::info_span!("optimize", module = %name).entered();
-        self.run(module).map_err(|error| error.blame(&name))
+        let metered = meter.map(|meter| (meter, Instant::now()));
+        self.run(module).map_err(|error| error.blame(&name))?;
+        if let Some((meter, start)) = metered {
+            meter.record(|readings| readings.optimize += start.elapsed());
+        }
+        Ok(())
     }
 
     fn run(&self, module: &OwnedModule) -> Result<(), Error> {

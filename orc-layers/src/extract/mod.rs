@@ -1,6 +1,7 @@
 //! Reading bitcode a global at a time, and copying some of its globals into a new module.
 //!
 //! This is the mechanism only. The caller decides what goes into a piece, and under which names.
+//! A [`Draft`] joins pieces of several modules, and changes their functions.
 //!
 //! ```
 //! use orc_layers::Module;
@@ -18,13 +19,27 @@
 //! # Ok::<(), orc_core::Error>(())
 //! ```
 
+mod cpus;
+mod draft;
+mod edits;
+mod meter;
 mod outline;
 
+pub use draft::{Draft, Joiner};
+pub use edits::{Constant, EditError};
+use llvm_sys::prelude::LLVMTypeRef;
+pub use meter::{Meter, Readings};
 use orc_core::{Bytes, Name, Result};
-pub use outline::{Call, Contents, Entry, GlobalId, GlobalKind, Inlining, Linkage, Outline};
+pub use outline::{
+    Call, Contents, Entry, GlobalId, GlobalKind, Inlining, Linkage, Note, NoteId, NoteKind,
+    Outline, Strength, Structure,
+};
 
-use crate::Module;
 use crate::llvm::Source;
+use crate::{Context, Module};
+
+/// The named metadata that marks a module as one to compile in one piece.
+pub(crate) const WHOLE: &std::ffi::CStr = c"orc.whole";
 
 /// What becomes of a module's debug information.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,8 +56,8 @@ pub enum DebugInfo {
 /// Pieces share that context, so open one reader for each thread that is to compile them.
 /// Methods that take a [`GlobalId`] panic if it is of a larger module.
 pub struct Reader {
-    name: Name,
-    source: Source,
+    pub(crate) name: Name,
+    pub(crate) source: Source,
 }
 
 impl Reader {
@@ -76,6 +91,34 @@ impl Reader {
         self.source.contents(global).map_err(|error| error.blame(&self.name))
     }
 
+    /// Lists the notes. Every reader of the same bitcode numbers them alike.
+    pub fn notes(&self) -> Result<Vec<Note>> {
+        self.source.notes().map_err(|error| error.blame(&self.name))
+    }
+
+    /// Lists the named structure types.
+    pub fn structures(&self) -> Result<Vec<Structure>> {
+        self.source.structures().map_err(|error| error.blame(&self.name))
+    }
+
+    /// The like of a named structure type in `context`, or none if the module has no such type.
+    ///
+    /// A type that the context already has is used again, if it has the same name and fields.
+    pub fn structure_in(&self, name: &Name, context: &Context) -> Result<Option<LLVMTypeRef>> {
+        self.source.structure_in(name, context).map_err(|error| error.blame(&self.name))
+    }
+
+    /// Declares a function in `module`, with its calling convention and attributes, unless it is
+    /// there already.
+    ///
+    /// # Errors
+    ///
+    /// [`EditError::NameTaken`] if the module has something else of that name.
+    pub fn declare_in(&self, function: GlobalId, module: &mut Module) -> Result<()> {
+        let declared = self.source.declare_in(function, module)?;
+        declared.map_err(|cause| orc_core::Error::failed(module.name(), cause))
+    }
+
     /// Makes a piece, in time proportional to its own size.
     pub fn copy(&self, recipe: &Recipe<'_>) -> Result<Module> {
         let _span = tracing::info_span!("extract", module = %self.name).entered();
@@ -105,12 +148,25 @@ pub struct Recipe<'a> {
     pub is_principal: bool,
     /// IR text that the piece starts with. Its globals stand in for declarations of their names.
     pub prelude: &'a str,
+    /// Whether the piece is to be used without the rest of its module. It then gets the assembly,
+    /// and its compile units list the variables that it defines.
+    pub stands_alone: bool,
+    /// The notes that it gets, in order.
+    pub notes: &'a [NoteId],
 }
 
 impl<'a> Recipe<'a> {
     /// A piece that is not the principal, in which every global keeps its name.
     pub fn new(roots: &'a [GlobalId], form: &'a dyn Fn(GlobalId) -> Form) -> Self {
-        Self { roots, form, suffix: &|_| String::new(), is_principal: false, prelude: "" }
+        Self {
+            roots,
+            form,
+            suffix: &|_| String::new(),
+            is_principal: false,
+            prelude: "",
+            stands_alone: false,
+            notes: &[],
+        }
     }
 }
 
@@ -130,6 +186,9 @@ pub enum Form {
     Exported,
     /// Defined as it was, with its common name as an external alias.
     Aliased,
+    /// Declared, but for the aliases and indirect functions that need a definition. Those get a
+    /// private one, as they do from a linker when a weak definition gives way.
+    Displaced,
     /// A function that is defined under a name of its own, and whose address is another's: that of
     /// the declaration with its common name.
     Body {

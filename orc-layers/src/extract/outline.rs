@@ -23,6 +23,10 @@ pub struct Outline {
     pub assembly: Vec<u8>,
     /// Whether pieces will have debug information.
     pub has_debug_info: bool,
+    /// The target triple, which may be empty.
+    pub triple: String,
+    /// Whether the module has [asked](super::Draft::keep_whole) not to be compiled in pieces.
+    pub is_whole: bool,
 }
 
 impl Outline {
@@ -52,6 +56,10 @@ pub struct Entry {
     pub kind: GlobalKind,
     /// Who defines it, and who can see it.
     pub linkage: Linkage,
+    /// Its claim to its name, if it is a definition that other modules can see.
+    pub strength: Strength,
+    /// The address space that it is in.
+    pub address_space: u32,
     /// The first member of its COMDAT group, if it is in one.
     pub leader: Option<GlobalId>,
     /// The section that it asks for, which may be empty.
@@ -101,6 +109,20 @@ pub enum Linkage {
     Replaceable,
 }
 
+/// Of several definitions of a name, a linker takes the greatest, and the first of equals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strength {
+    /// It gives way to any other.
+    Weak,
+    /// A tentative definition of C.
+    Common {
+        /// In bytes.
+        size: u64,
+    },
+    /// There must be no other like it.
+    Strong,
+}
+
 /// A function's wish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inlining {
@@ -126,6 +148,8 @@ pub struct Contents {
     pub ties: Vec<GlobalId>,
     /// Whether it has inline assembly, which may mention anything.
     pub has_assembly: bool,
+    /// The text of that assembly.
+    pub assembly: Vec<u8>,
 }
 
 /// A direct call.
@@ -136,4 +160,54 @@ pub struct Call {
     pub callee: GlobalId,
     /// A guess, from 0 to 1, at how likely a run of the caller is to get there.
     pub chance: f32,
+}
+
+/// The number of a [`Note`] in its module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NoteId(pub(crate) u32);
+
+impl NoteId {
+    /// Its place among [`Reader::notes`](super::Reader::notes).
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// One entry of a module's named metadata, or of a table such as `llvm.used`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Note {
+    /// What a [`Recipe`](super::Recipe) knows it by.
+    pub id: NoteId,
+    /// Where it is from.
+    pub kind: NoteKind,
+    /// The globals that it is about, if any.
+    pub subjects: Vec<GlobalId>,
+    /// The other globals that it mentions.
+    pub references: Vec<GlobalId>,
+}
+
+/// The kinds of note.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NoteKind {
+    /// From named metadata, other than the module's flags and compile units.
+    Metadata,
+    /// From `llvm.used` or `llvm.compiler.used`.
+    Used,
+    /// From `llvm.global.annotations`.
+    Annotation,
+    /// A constructor or destructor. It refers to its function, and its subject is the variable that
+    /// it is dropped with, if there is one.
+    Initializer,
+}
+
+/// A named structure type.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Structure {
+    /// Its name, such as `struct.Row`.
+    pub name: Name,
+    /// The same for all types with the same fields, whatever their names. None if it is opaque.
+    pub shape: Option<u64>,
 }

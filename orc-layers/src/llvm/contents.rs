@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::ir::list;
 use super::owned::blame_bitcode;
-use super::{Kind, Source};
+use super::{Kind, Source, shim};
 use crate::Error;
 use crate::extract::{Call, Contents, GlobalId};
 
@@ -18,7 +18,7 @@ impl Source {
         let contents = self.module.enter(|ir| {
             let global = self.global(ir, id);
             Self::load(global)?;
-            let mut walk = Walk { source: self, found: Contents::default(), seen: <_>::default() };
+            let mut walk = Walk::new(self);
             // SAFETY: the module is locked, and nothing changes during the walk.
             unsafe {
                 walk.operands(global.raw());
@@ -30,6 +30,20 @@ impl Source {
         });
         contents.map_err(blame_bitcode)
     }
+
+    /// The globals in `values`, at any depth of constants.
+    ///
+    /// # Safety
+    ///
+    /// They are values of the source, which is locked.
+    pub(super) unsafe fn globals_in(&self, values: &[LLVMValueRef]) -> Vec<GlobalId> {
+        let mut walk = Walk::new(self);
+        for &value in values {
+            // SAFETY: the caller's promise.
+            unsafe { walk.value(value).into_iter().for_each(|user| walk.operands(user)) };
+        }
+        walk.found.references
+    }
 }
 
 /// Its methods take values of the source, which is locked and does not change meanwhile.
@@ -39,7 +53,11 @@ struct Walk<'a> {
     seen: HashSet<LLVMValueRef>,
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    fn new(source: &'a Source) -> Self {
+        Self { source, found: Contents::default(), seen: HashSet::default() }
+    }
+
     unsafe fn body(&mut self, function: LLVMValueRef) {
         // How likely each block is to run, taking every way forward to be as good as any other.
         let mut chances = HashMap::<LLVMBasicBlockRef, f32>::default();
@@ -79,28 +97,39 @@ impl Walk<'_> {
     unsafe fn operands(&mut self, user: LLVMValueRef) {
         let mut users = SmallVec::<[_; 8]>::from_slice(&[user]);
         while let Some(user) = users.pop() {
-            // SAFETY: only users are asked for operands, and only a label for its function.
+            // SAFETY: only users are asked for operands.
             unsafe {
                 for index in 0..LLVMGetNumOperands(user).unsigned_abs() {
-                    let operand = LLVMGetOperand(user, index);
-                    if operand.is_null() || !LLVMIsAInstruction(operand).is_null() {
-                        continue;
-                    }
-                    if LLVMIsAConstant(operand).is_null() {
-                        self.found.has_assembly |= !LLVMIsAInlineAsm(operand).is_null();
-                    } else if LLVMIsAConstantInt(operand).is_null() && self.seen.insert(operand) {
-                        if !LLVMIsAGlobalValue(operand).is_null() {
-                            self.found.references.extend(self.source.id_of(operand));
-                        } else if !LLVMIsABlockAddress(operand).is_null() {
-                            let function = LLVMGetBlockAddressFunction(operand);
-                            self.found.ties.extend(self.source.id_of(function));
-                        } else {
-                            users.push(operand);
-                        }
-                    }
+                    users.extend(self.value(LLVMGetOperand(user, index)));
                 }
             }
         }
+    }
+
+    /// Notes what `value` is, and returns it if its operands have yet to be walked.
+    unsafe fn value(&mut self, value: LLVMValueRef) -> Option<LLVMValueRef> {
+        // SAFETY: only assembly is asked for its text, and only a label for its function.
+        unsafe {
+            if value.is_null() || !LLVMIsAInstruction(value).is_null() {
+                return None;
+            }
+            if LLVMIsAConstant(value).is_null() {
+                if !LLVMIsAInlineAsm(value).is_null() && self.seen.insert(value) {
+                    let text = shim::borrow(|length| LLVMGetInlineAsmAsmString(value, length));
+                    self.found.has_assembly = true;
+                    self.found.assembly.extend(text.iter().chain(b"\n"));
+                }
+            } else if LLVMIsAConstantInt(value).is_null() && self.seen.insert(value) {
+                if !LLVMIsAGlobalValue(value).is_null() {
+                    self.found.references.extend(self.source.id_of(value));
+                } else if !LLVMIsABlockAddress(value).is_null() {
+                    self.found.ties.extend(self.source.id_of(LLVMGetBlockAddressFunction(value)));
+                } else {
+                    return Some(value);
+                }
+            }
+        }
+        None
     }
 
     /// Notes the globals that hold the address of `block`. The bitcode reader has loaded them all.

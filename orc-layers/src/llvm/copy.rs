@@ -10,13 +10,15 @@ use llvm_sys::LLVMVisibility::LLVMDefaultVisibility;
 use llvm_sys::core::*;
 use llvm_sys::prelude::{LLVMMetadataRef, LLVMValueRef};
 
+use super::ir::list;
+use super::notes::Site;
 use super::owned::blame_bitcode;
 use super::{Global, Ir, Kind, OwnedModule, Source, shim};
 use crate::Error;
 use crate::extract::{Form, GlobalId, Recipe};
 
-const UNITS: &CStr = c"llvm.dbg.cu";
-const FLAGS: &CStr = c"llvm.module.flags";
+pub(super) const UNITS: &CStr = c"llvm.dbg.cu";
+pub(super) const FLAGS: &CStr = c"llvm.module.flags";
 
 impl Source {
     /// The new module is in this one's context, and has not been verified.
@@ -47,7 +49,7 @@ struct Made {
     counterparts: HashMap<GlobalId, LLVMValueRef>,
     /// Definitions that have no contents yet.
     hollow: Vec<(GlobalId, LLVMValueRef)>,
-    /// Each [`Form::Body`], and whether calls go to it directly.
+    /// Each [`Form::Body`] or [`Form::Displaced`], and whether calls go to it directly.
     bodies: Vec<(GlobalId, LLVMValueRef, bool)>,
 }
 
@@ -66,16 +68,22 @@ impl Copier<'_> {
         unsafe {
             shim::orc_copy_header(self.from.raw(), self.into.raw());
             let mapping = Mapping(shim::orc_create_mapping(Self::ask, (&raw const *self).cast()));
-            let units = self.named_metadata(UNITS);
-            if self.recipe.is_principal {
+            let units = self.from.named_metadata(UNITS);
+            if self.recipe.is_principal || self.recipe.stands_alone {
                 self.into.set_assembly(&self.from.assembly());
-            } else {
+            }
+            if !self.recipe.is_principal {
                 units.iter().for_each(|&unit| shim::orc_omit_unit_lists(mapping.0, unit));
             }
             self.recipe.roots.iter().for_each(|&root| _ = self.counterpart(root));
             self.fill(&mapping)?;
-            for flag in self.named_metadata(FLAGS).into_iter().filter(|&it| !self.is_profile(it)) {
+            let flags = self.from.named_metadata(FLAGS).into_iter();
+            for flag in flags.filter(|&it| !self.is_profile(it)) {
                 self.add_metadata(&mapping, FLAGS, flag);
+            }
+            self.add_notes(&mapping);
+            if let Some(&unit) = units.first().filter(|_| self.recipe.stands_alone) {
+                shim::orc_list_variables(mapping.0, self.into.raw(), unit);
             }
             // Last, since only the units that something has mentioned are wanted.
             for unit in units {
@@ -87,7 +95,17 @@ impl Copier<'_> {
             drop(mapping);
             for (id, body, is_called_directly) in take(&mut self.made.borrow_mut().bodies) {
                 if !LLVMGetFirstUse(body).is_null() {
+                    let users =
+                        list(LLVMGetFirstUse(body), LLVMGetNextUse).map(|it| LLVMGetUser(it));
+                    let is_displaced = LLVMGetLinkage(body) == LLVMPrivateLinkage;
+                    let aliases = users.filter(|&user| {
+                        is_displaced
+                            && !(LLVMIsAGlobalAlias(user).is_null()
+                                && LLVMIsAGlobalIFunc(user).is_null())
+                    });
+                    let aliases: Vec<_> = aliases.collect();
                     shim::orc_replace_uses(body, self.declare(id), !is_called_directly);
+                    aliases.into_iter().for_each(|alias| LLVMSetOperand(alias, 0, body));
                 }
             }
         }
@@ -177,6 +195,7 @@ impl Copier<'_> {
             Form::Declaration | Form::Template => return self.declare(id),
             Form::Definition | Form::Aliased => self.name(id, ""),
             Form::Exported => self.common_name(id),
+            Form::Displaced => self.name(id, ".displaced"),
             Form::Body { ref suffix, .. } => self.name(id, suffix),
         };
         // SAFETY: the global and the module share a context, and only globals are given a linkage.
@@ -190,6 +209,7 @@ impl Copier<'_> {
             match form {
                 Form::Template => open(copy, LLVMAvailableExternallyLinkage),
                 Form::Exported | Form::Body { .. } => open(copy, LLVMExternalLinkage),
+                Form::Displaced => LLVMSetLinkage(copy, LLVMPrivateLinkage),
                 Form::Aliased => {
                     let space = LLVMGetPointerAddressSpace(LLVMTypeOf(copy));
                     let value_type = LLVMGlobalGetValueType(copy);
@@ -204,6 +224,7 @@ impl Copier<'_> {
             let made = &mut *self.made.borrow_mut();
             match form {
                 Form::Template => {}
+                Form::Displaced => made.bodies.push((id, copy, false)),
                 Form::Body { is_called_directly, .. } => {
                     made.bodies.push((id, copy, is_called_directly));
                 }
@@ -214,13 +235,38 @@ impl Copier<'_> {
         }
     }
 
-    fn named_metadata(&self, name: &CStr) -> Vec<LLVMMetadataRef> {
-        // SAFETY: the module is ours to use, and there is room for every operand.
+    /// Adds the recipe's notes, each to the metadata or table that it came from.
+    fn add_notes(&self, mapping: &Mapping) {
+        let mut tables: Vec<(LLVMValueRef, Vec<LLVMValueRef>)> = Vec::new();
+        // SAFETY: the sites are the source's, and each table's elements are of its own type.
         unsafe {
-            let count = LLVMGetNamedMetadataNumOperands(self.from.raw(), name.as_ptr());
-            let mut nodes = vec![std::ptr::null_mut(); count as usize];
-            LLVMGetNamedMetadataOperands(self.from.raw(), name.as_ptr(), nodes.as_mut_ptr());
-            nodes.into_iter().map(|node| LLVMValueAsMetadata(node)).collect()
+            for note in self.recipe.notes {
+                match &self.source.sites(self.from)[note.index()] {
+                    Site::Metadata { name, node } => self.add_metadata(mapping, name, *node),
+                    &Site::Element { table, value, .. } => {
+                        let value = shim::orc_map_constant(mapping.0, value);
+                        match tables.iter_mut().find(|it| it.0 == table) {
+                            Some((_, values)) => values.push(value),
+                            None => tables.push((table, vec![value])),
+                        }
+                    }
+                }
+            }
+            for (table, mut values) in tables {
+                let (start, count) = (values.as_mut_ptr(), values.len() as u64);
+                let array = LLVMConstArray2(LLVMTypeOf(*start), start, count);
+                let space = LLVMGetPointerAddressSpace(LLVMTypeOf(table));
+                let (into, unnamed) = (self.into.raw(), c"".as_ptr());
+                let copy = LLVMAddGlobalInAddressSpace(into, LLVMTypeOf(array), unnamed, space);
+                let name = shim::borrow(|length| LLVMGetValueName2(table, length));
+                LLVMSetValueName2(copy, name.as_ptr().cast(), name.len());
+                LLVMSetInitializer(copy, array);
+                LLVMSetLinkage(copy, LLVMAppendingLinkage);
+                let section = LLVMGetSection(table);
+                if !section.is_null() {
+                    LLVMSetSection(copy, section);
+                }
+            }
         }
     }
 

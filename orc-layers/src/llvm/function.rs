@@ -41,7 +41,7 @@ impl<'a> Function<'a> {
         self.0
     }
 
-    fn context(self) -> LLVMContextRef {
+    pub(super) fn context(self) -> LLVMContextRef {
         // SAFETY: this is a value.
         unsafe { LLVMGetValueContext(self.0) }
     }
@@ -118,6 +118,14 @@ impl<'a> Function<'a> {
             );
             LLVMAddAttributeAtIndex(self.0, LLVMAttributeFunctionIndex, attribute);
         }
+    }
+
+    pub(crate) fn remove_text_attribute(self, key: &str) {
+        let (start, length) = (key.as_ptr().cast(), key.len() as u32);
+        // SAFETY: this is a function.
+        unsafe {
+            LLVMRemoveStringAttributeAtIndex(self.0, LLVMAttributeFunctionIndex, start, length)
+        };
     }
 
     pub(crate) fn has(self, attribute: Attribute) -> bool {

@@ -6,9 +6,10 @@ use llvm_sys::comdat::{LLVMComdatSelectionKind, LLVMGetComdat, LLVMGetComdatSele
 use llvm_sys::core::*;
 use llvm_sys::prelude::LLVMValueRef;
 use llvm_sys::target::{LLVMABISizeOfType, LLVMGetModuleDataLayout};
-use llvm_sys::{LLVMLinkage, LLVMVisibility};
+use llvm_sys::{LLVMLinkage, LLVMValueKind, LLVMVisibility};
 
 use super::{Function, shim};
+use crate::extract::Strength;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -20,7 +21,7 @@ pub(crate) enum Kind {
 
 /// A global that this thread may read and change for `'a`.
 ///
-/// Borrowed text lasts as long, because views rename nothing and the context owns the rest.
+/// Borrowed text lasts as long, unless the global is renamed or erased, which takes `unsafe`.
 #[derive(Clone, Copy)]
 pub(crate) struct Global<'a> {
     raw: LLVMValueRef,
@@ -34,6 +35,23 @@ impl<'a> Global<'a> {
     /// `raw` is a global of that kind, whose context this thread holds for `'a`.
     pub(super) unsafe fn new(raw: LLVMValueRef, kind: Kind) -> Self {
         Self { raw, kind, module: PhantomData }
+    }
+
+    /// The global that `raw` is, if it is one.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is null, or a value whose context this thread holds for `'a`.
+    pub(super) unsafe fn of(raw: LLVMValueRef) -> Option<Self> {
+        // SAFETY: the caller vouches for the value.
+        let kind = match (!raw.is_null()).then(|| unsafe { LLVMGetValueKind(raw) })? {
+            LLVMValueKind::LLVMFunctionValueKind => Kind::Function,
+            LLVMValueKind::LLVMGlobalVariableValueKind => Kind::Variable,
+            LLVMValueKind::LLVMGlobalAliasValueKind => Kind::Alias,
+            LLVMValueKind::LLVMGlobalIFuncValueKind => Kind::Indirect,
+            _ => return None,
+        };
+        Some(Self { raw, kind, module: PhantomData })
     }
 
     pub(super) fn raw(self) -> LLVMValueRef {
@@ -85,6 +103,21 @@ impl<'a> Global<'a> {
                 && LLVMGetComdatSelectionKind(group)
                     != LLVMComdatSelectionKind::LLVMNoDuplicatesComdatSelectionKind
         }
+    }
+
+    pub(crate) fn strength(self) -> Strength {
+        match self.linkage() {
+            LLVMLinkage::LLVMExternalLinkage if !self.is_in_shared_group() => Strength::Strong,
+            LLVMLinkage::LLVMCommonLinkage => Strength::Common { size: self.size() },
+            _ => Strength::Weak,
+        }
+    }
+
+    pub(super) fn is_invalid_function(self) -> bool {
+        use llvm_sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyFunction};
+        let quietly = LLVMVerifierFailureAction::LLVMReturnStatusAction;
+        // SAFETY: only a function is verified.
+        self.kind == Kind::Function && unsafe { LLVMVerifyFunction(self.raw, quietly) } != 0
     }
 
     pub(crate) fn is_used(self) -> bool {

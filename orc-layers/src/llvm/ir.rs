@@ -172,7 +172,10 @@ impl<'a> Ir<'a> {
         let report =
             unsafe { shim::take_message(shim::orc_verify(self.0, &mut broken_debug_info)) };
         if let Some(report) = report {
-            return Err(Error::Invalid { report: excerpt(&report) });
+            let culprit = self.globals().find(|global| global.is_invalid_function());
+            let place =
+                culprit.map(|it| format!("in function `{}`: ", orc_core::Name::new(it.name())));
+            return Err(Error::Invalid { report: excerpt(&(place.unwrap_or_default() + &report)) });
         }
         if broken_debug_info {
             self.strip_debug_info();
@@ -193,13 +196,7 @@ impl<'a> Ir<'a> {
     }
 
     pub(crate) fn to_bitcode(self) -> Vec<u8> {
-        // SAFETY: the module is ours to use, and the buffer is copied before it is freed.
-        unsafe {
-            let buffer = LLVMWriteBitcodeToMemoryBuffer(self.0);
-            let start = LLVMGetBufferStart(buffer).cast::<u8>();
-            let bitcode = std::slice::from_raw_parts(start, LLVMGetBufferSize(buffer)).to_vec();
-            LLVMDisposeMemoryBuffer(buffer);
-            bitcode
-        }
+        // SAFETY: the module is ours to use, and so is the buffer.
+        unsafe { shim::take_buffer(LLVMWriteBitcodeToMemoryBuffer(self.0)) }
     }
 }

@@ -182,6 +182,25 @@ impl Machine {
         Ok(object)
     }
 
+    /// Compiles a valid, stamped module to text, with passes that are made for the purpose.
+    pub(crate) fn emit_assembly(&mut self, ir: Ir<'_>) -> Result<Vec<u8>, Error> {
+        let (mut message, mut buffer) = (ptr::null_mut(), ptr::null_mut());
+        let text = LLVMCodeGenFileType::LLVMAssemblyFile;
+        // SAFETY: both are ours to use, and so are the message and the buffer that LLVM always makes.
+        unsafe {
+            LLVMTargetMachineEmitToMemoryBuffer(
+                self.raw,
+                ir.raw(),
+                text,
+                &mut message,
+                &mut buffer,
+            );
+            let text = shim::take_buffer(buffer);
+            let failure = shim::take_message(message);
+            failure.map_or(Ok(text), |_| Err(Error::UnknownTarget { triple: ir.triple() }))
+        }
+    }
+
     fn create_pipeline<F: Fn(&[u8]) -> bool>(&self, wanted: F) -> Option<Pipeline> {
         unsafe extern "C" fn ask<F: Fn(&[u8]) -> bool>(
             wanted: *const c_void,

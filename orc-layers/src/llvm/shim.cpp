@@ -1,20 +1,27 @@
 // What LLVM's C API lacks. Each function is declared and documented in shim.rs.
 #include "llvm-c/Core.h"
 #include "llvm-c/TargetMachine.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/Analysis/InlineCost.h"
 #include "llvm/Analysis/TargetLibraryInfo.h"
 #include "llvm/AsmParser/LLParser.h"
 #include "llvm/Bitcode/BitcodeReader.h"
+#include "llvm/Bitcode/BitcodeWriter.h"
 #include "llvm/IR/DebugInfoMetadata.h"
+#include "llvm/IR/Dominators.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/OptBisect.h"
 #include "llvm/IR/Verifier.h"
+#include "llvm/Linker/IRMover.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/PassInfo.h"
 #include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/Transforms/Utils/Cloning.h"
+#include "llvm/Transforms/Utils/Local.h"
 #include <mutex>
 
 using namespace llvm;
@@ -381,6 +388,111 @@ void orc_replace_uses(LLVMValueRef from, LLVMValueRef to, bool callsToo) {
     auto *call = dyn_cast<CallBase>(use.getUser());
     return callsToo || !call || !call->isCallee(&use);
   });
+}
+
+LLVMValueRef orc_map_constant(Mapping *mapping, LLVMValueRef constant) {
+  return wrap(mapping->mapper.mapConstant(*unwrap<Constant>(constant)));
+}
+
+void orc_list_variables(Mapping *mapping, LLVMModuleRef module, LLVMMetadataRef otherwise) {
+  MapVector<DICompileUnit *, SmallSetVector<Metadata *, 4>> lists;
+  for (GlobalVariable &variable : unwrap(module)->globals()) {
+    SmallVector<MDNode *, 1> nodes;
+    variable.getMetadata(LLVMContext::MD_dbg, nodes);
+    for (MDNode *node : nodes) {
+      auto *description = dyn_cast<DIGlobalVariableExpression>(node);
+      if (!description || !description->getVariable())
+        continue;
+      Metadata *scope = description->getVariable()->getRawScope();
+      if (auto *function = dyn_cast_or_null<DISubprogram>(scope))
+        scope = function->getRawUnit();
+      if (!isa_and_nonnull<DICompileUnit>(scope))
+        scope = mapping->mapper.mapMetadata(*unwrap(otherwise));
+      if (auto *unit = dyn_cast_or_null<DICompileUnit>(scope))
+        lists[unit].insert(description);
+    }
+  }
+  for (auto &[unit, list] : lists)
+    unit->replaceGlobalVariables(MDTuple::get(unit->getContext(), list.getArrayRef()));
+}
+
+bool orc_is_tuple(LLVMMetadataRef metadata) { return isa<MDTuple>(unwrap(metadata)); }
+
+void orc_visit_structures(LLVMModuleRef module, void (*visit)(void *, LLVMTypeRef), void *data) {
+  for (StructType *type : unwrap(module)->getIdentifiedStructTypes())
+    visit(data, wrap(type));
+}
+
+LLVMTypeRef orc_primitive_like(LLVMTypeRef like, LLVMContextRef context) {
+  return wrap(Type::getPrimitiveType(*unwrap(context), unwrap(like)->getTypeID()));
+}
+
+char *orc_transplant(LLVMModuleRef module, LLVMContextRef context, LLVMModuleRef *copy) {
+  SmallVector<char, 0> bytes;
+  BitcodeWriter writer(bytes);
+  writer.writeModule(*unwrap(module));
+  writer.writeStrtab();
+  auto parsed = parseBitcodeFile({{bytes.data(), bytes.size()}, ""}, *unwrap(context));
+  if (!parsed)
+    return messageOf(parsed.takeError());
+  *copy = wrap(parsed->release());
+  return nullptr;
+}
+
+IRMover *orc_create_mover(LLVMModuleRef into) { return new IRMover(*unwrap(into)); }
+
+void orc_dispose_mover(IRMover *mover) { delete mover; }
+
+char *orc_move(IRMover *mover, LLVMModuleRef from, GlobalValue *const *globals, size_t count) {
+  return messageOf(mover->move(std::unique_ptr<Module>(unwrap(from)), {globals, count}, nullptr,
+                               /*IsPerformingImport=*/false));
+}
+
+LLVMValueRef orc_find_global(LLVMModuleRef module, Slice name) {
+  return wrap(unwrap(module)->getNamedValue(name));
+}
+
+void orc_drop_dead_constants(LLVMValueRef global) {
+  unwrap<GlobalValue>(global)->removeDeadConstantUsers();
+}
+
+void orc_delete_body(LLVMValueRef function) { unwrap<Function>(function)->deleteBody(); }
+
+LLVMValueRef orc_clone_function(LLVMValueRef function) {
+  ValueToValueMapTy known;
+  return wrap(CloneFunction(unwrap<Function>(function), known));
+}
+
+bool orc_inline_call(LLVMValueRef reference) {
+  CallBase &call = *unwrap<CallBase>(reference);
+  Function *callee = call.getCalledFunction();
+  InlineFunctionInfo info;
+  return callee && callee != call.getCaller() && isInlineViable(*callee).isSuccess() &&
+         InlineFunction(call, info, /*MergeAttributes=*/true).isSuccess();
+}
+
+void orc_erase_call(LLVMValueRef reference) {
+  CallBase *call = unwrap<CallBase>(reference);
+  if (auto *invoke = dyn_cast<InvokeInst>(call))
+    call = changeToCall(invoke);
+  call->eraseFromParent();
+}
+
+DominatorTree *orc_create_dominators(LLVMValueRef function) {
+  auto *tree = new DominatorTree(*unwrap<Function>(function));
+  tree->updateDFSNumbers();
+  return tree;
+}
+
+void orc_dispose_dominators(DominatorTree *tree) { delete tree; }
+
+int64_t orc_dominator_rank(DominatorTree *tree, LLVMValueRef instruction) {
+  DomTreeNode *node = tree->getNode(unwrap<Instruction>(instruction)->getParent());
+  return node ? int64_t(node->getDFSNumIn()) : -1;
+}
+
+bool orc_dominates(DominatorTree *tree, LLVMValueRef first, LLVMValueRef second) {
+  return tree->dominates(unwrap(first), unwrap<Instruction>(second));
 }
 
 } // extern "C"

@@ -5,8 +5,12 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
 
-use llvm_sys::core::LLVMDisposeMessage;
-use llvm_sys::prelude::{LLVMContextRef, LLVMMetadataRef, LLVMModuleRef, LLVMValueRef};
+use llvm_sys::core::{
+    LLVMDisposeMemoryBuffer, LLVMDisposeMessage, LLVMGetBufferSize, LLVMGetBufferStart,
+};
+use llvm_sys::prelude::{
+    LLVMContextRef, LLVMMemoryBufferRef, LLVMMetadataRef, LLVMModuleRef, LLVMTypeRef, LLVMValueRef,
+};
 use llvm_sys::target_machine::LLVMTargetMachineRef;
 
 /// Borrowed bytes.
@@ -36,6 +40,12 @@ pub(super) enum Pipeline {}
 
 /// What the values and metadata of one module have become in another.
 pub(super) enum Mapping {}
+
+/// What links modules into one.
+pub(super) enum Mover {}
+
+/// The dominator tree of a function.
+pub(super) enum Dominators {}
 
 pub(super) type FatalHandler = unsafe extern "C" fn(*mut c_void, *const c_char, bool);
 
@@ -156,6 +166,59 @@ unsafe extern "C" {
     pub(super) fn orc_complete_copy(mapping: *mut Mapping, from: LLVMValueRef, to: LLVMValueRef);
     /// Leaves the addresses of a function's blocks, and metadata, as they are.
     pub(super) fn orc_replace_uses(from: LLVMValueRef, to: LLVMValueRef, calls_too: bool);
+    pub(super) fn orc_map_constant(mapping: *mut Mapping, constant: LLVMValueRef) -> LLVMValueRef;
+    /// Has the compile units of a copy list just its variables. One whose scope leads to no unit
+    /// goes to the counterpart of `otherwise`.
+    pub(super) fn orc_list_variables(
+        mapping: *mut Mapping,
+        copy: LLVMModuleRef,
+        otherwise: LLVMMetadataRef,
+    );
+
+    pub(super) fn orc_is_tuple(metadata: LLVMMetadataRef) -> bool;
+    /// Visits those that are not literal, and reads no body.
+    pub(super) fn orc_visit_structures(
+        module: LLVMModuleRef,
+        visit: unsafe extern "C" fn(data: *mut c_void, LLVMTypeRef),
+        data: *mut c_void,
+    );
+    /// The like of a type that has no parameters.
+    pub(super) fn orc_primitive_like(like: LLVMTypeRef, context: LLVMContextRef) -> LLVMTypeRef;
+    /// Copies a valid module into another context.
+    pub(super) fn orc_transplant(
+        module: LLVMModuleRef,
+        context: LLVMContextRef,
+        copy: &mut LLVMModuleRef,
+    ) -> *mut c_char;
+    pub(super) fn orc_create_mover(into: LLVMModuleRef) -> *mut Mover;
+    pub(super) fn orc_dispose_mover(mover: *mut Mover);
+    /// Moves definitions, each in place of any of its name, and disposes of `from`.
+    pub(super) fn orc_move(
+        mover: *mut Mover,
+        from: LLVMModuleRef,
+        globals: *const LLVMValueRef,
+        count: usize,
+    ) -> *mut c_char;
+    /// A global of any kind, or null.
+    pub(super) fn orc_find_global(module: LLVMModuleRef, name: Slice) -> LLVMValueRef;
+    /// Destroys the constants that use `global` and are themselves unused.
+    pub(super) fn orc_drop_dead_constants(global: LLVMValueRef);
+    pub(super) fn orc_delete_body(function: LLVMValueRef);
+    /// Adds a copy to the function's own module.
+    pub(super) fn orc_clone_function(function: LLVMValueRef) -> LLVMValueRef;
+    /// Inlines a call to a function that has a body, unless that cannot be done.
+    pub(super) fn orc_inline_call(call: LLVMValueRef) -> bool;
+    /// Erases an unused call, or turns an unused invoke into a branch.
+    pub(super) fn orc_erase_call(call: LLVMValueRef);
+    pub(super) fn orc_create_dominators(function: LLVMValueRef) -> *mut Dominators;
+    pub(super) fn orc_dispose_dominators(tree: *mut Dominators);
+    /// The place of the instruction's block in a preorder walk, or -1 if it cannot be reached.
+    pub(super) fn orc_dominator_rank(tree: *mut Dominators, instruction: LLVMValueRef) -> i64;
+    pub(super) fn orc_dominates(
+        tree: *mut Dominators,
+        first: LLVMValueRef,
+        second: LLVMValueRef,
+    ) -> bool;
 }
 
 /// Copies and frees a string that LLVM allocated.
@@ -170,6 +233,21 @@ pub(super) unsafe fn take_message(message: *mut c_char) -> Option<String> {
         LLVMDisposeMessage(message);
         text
     })
+}
+
+/// Copies and frees a buffer that LLVM allocated.
+///
+/// # Safety
+///
+/// `buffer` is the caller's to dispose of.
+pub(super) unsafe fn take_buffer(buffer: LLVMMemoryBufferRef) -> Vec<u8> {
+    // SAFETY: the bytes are copied before they are freed.
+    unsafe {
+        let start = LLVMGetBufferStart(buffer).cast::<u8>();
+        let bytes = std::slice::from_raw_parts(start, LLVMGetBufferSize(buffer)).to_vec();
+        LLVMDisposeMemoryBuffer(buffer);
+        bytes
+    }
 }
 
 /// Borrows the bytes whose start `get` returns and whose length it stores.

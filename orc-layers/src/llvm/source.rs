@@ -1,5 +1,7 @@
 //! Bitcode that stays open, so that its bodies can be read one at a time.
 
+use std::cell::OnceCell;
+
 use foldhash::HashMap;
 use llvm_sys::LLVMLinkage::*;
 use llvm_sys::LLVMValueKind::*;
@@ -8,10 +10,11 @@ use llvm_sys::core::*;
 use llvm_sys::prelude::LLVMValueRef;
 use orc_core::Bytes;
 
+use super::notes::Site;
 use super::owned::{blame_bitcode, check};
 use super::{Attribute, Global, Ir, Kind, LazyModule, exit, shim};
 use crate::Error;
-use crate::extract::{DebugInfo, Entry, GlobalId, GlobalKind, Inlining, Linkage, Outline};
+use crate::extract::{DebugInfo, Entry, GlobalId, GlobalKind, Inlining, Linkage, Outline, WHOLE};
 use crate::summary::Naming;
 
 /// A module whose globals are numbered, in the same way wherever it is opened.
@@ -21,6 +24,7 @@ pub(crate) struct Source {
     _bitcode: Bytes,
     globals: Vec<(LLVMValueRef, Kind)>,
     ids: HashMap<LLVMValueRef, GlobalId>,
+    pub(super) sites: OnceCell<Vec<Site>>,
 }
 
 // SAFETY: the globals are touched only under the lock of the module's context.
@@ -45,7 +49,7 @@ impl Source {
         });
         let globals: Vec<_> = globals.map_err(blame_bitcode)?;
         let ids = globals.iter().zip(0..).map(|(&(raw, _), id)| (raw, GlobalId(id))).collect();
-        Ok(Self { module, _bitcode: bitcode, globals, ids })
+        Ok(Self { module, _bitcode: bitcode, globals, ids, sites: OnceCell::new() })
     }
 
     /// `ir` proves that the module is locked.
@@ -97,6 +101,8 @@ impl Source {
                         name: global.name().into(),
                         kind,
                         linkage: linkage_of(global),
+                        strength: global.strength(),
+                        address_space: LLVMGetPointerAddressSpace(LLVMTypeOf(raw)),
                         leader: group.map(|group| *groups.entry(group).or_insert(id)),
                         section: global.section().into(),
                         alignment: if is_object { LLVMGetAlignment(raw) } else { 0 },
@@ -112,7 +118,8 @@ impl Source {
             };
             let entries = (0..self.globals.len() as u32).map(GlobalId).map(describe).collect();
             let has_debug_info = ir.has_named_metadata("llvm.dbg.cu");
-            Ok(Outline { entries, assembly: ir.assembly(), has_debug_info })
+            let (triple, is_whole) = (ir.triple(), ir.has_named_metadata(&WHOLE.to_string_lossy()));
+            Ok(Outline { entries, assembly: ir.assembly(), has_debug_info, triple, is_whole })
         })
     }
 

@@ -8,6 +8,8 @@ mod arguments;
 #[cfg(feature = "llvm")]
 mod crashes;
 mod executor;
+#[cfg(feature = "llvm")]
+mod extract;
 mod help;
 mod inputs;
 mod link;
@@ -28,6 +30,8 @@ const FAILURE: c_int = 125;
 #[command(args_override_self = true)]
 enum Command {
     Run(run::Run),
+    #[cfg(feature = "llvm")]
+    Extract(extract::Extract),
     Link(link::Link),
     Completions(help::Completions),
 }
@@ -59,6 +63,8 @@ fn execute() -> anyhow::Result<c_int> {
     let options = matches.subcommand().map_or(&matches, |(_, options)| options);
     match Command::from_arg_matches(&matches)? {
         Command::Run(run) => run.execute(options),
+        #[cfg(feature = "llvm")]
+        Command::Extract(extract) => extract.execute(),
         Command::Link(link) => link.execute(options),
         Command::Completions(completions) => completions.execute(),
     }

@@ -1,0 +1,64 @@
+//! Entry points, with all that they need, as one new module.
+
+mod initializers;
+mod plan;
+
+pub(crate) use initializers::Initializers;
+use orc_core::{Error, Name, Result};
+use orc_layers::Module;
+use orc_layers::extract::Draft;
+pub(crate) use plan::Plan;
+
+use crate::library::{Library, LibraryError, ORIGIN};
+
+/// What becomes of the mutable globals that a closure reaches. Constants are always copied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Variables {
+    /// They are only declared, and bind to those of code that is loaded already.
+    ///
+    /// So no variable can become two. One that is local to its module has no symbol to bind to,
+    /// and is a [`LibraryError::LocalVariable`].
+    #[default]
+    Shared,
+    /// The closure gets its own, with the constructors and destructors that can reach them. A
+    /// closure of `main` gets all constructors and destructors.
+    Copied,
+}
+
+impl Library {
+    /// Copies `entries`, and all that they can reach in any of the modules, into a new module.
+    ///
+    /// The result is verified and in a context of its own, and everything in it keeps its linkage.
+    /// The same library and entries give the same bytes. The time depends on the size of the
+    /// result alone.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Missing`] if no module exports an entry, a [`LibraryError`], or those of modules
+    /// that are damaged, invalid or at odds with each other.
+    pub fn closure(
+        &self,
+        entries: impl IntoIterator<Item: Into<Name>>,
+        variables: Variables,
+    ) -> Result<Module> {
+        let entries: Vec<Name> = entries.into_iter().map(Into::into).collect();
+        let first =
+            entries.first().ok_or_else(|| Error::failed(ORIGIN, LibraryError::NothingWanted))?;
+        let missing = entries.iter().filter(|name| self.definer(name).is_none());
+        let names: std::sync::Arc<[_]> = missing.cloned().collect();
+        if !names.is_empty() {
+            return Err(Error::Missing { names, needed_by: None });
+        }
+        let mut plan = Plan::new(self, variables, &[]);
+        for entry in &entries {
+            plan.need(entry);
+            plan.enter_at(entry)?;
+        }
+        let mut draft = Draft::new(format!("closure of {first}").into())?;
+        plan.carry_out(&mut draft, &|_| None)?;
+        let mut module = draft.into_module();
+        module.verify()?;
+        Ok(module)
+    }
+}
