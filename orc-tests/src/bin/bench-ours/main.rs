@@ -3,6 +3,7 @@
 //! Figures go to standard error, a name and a number on each line. To profile a row, give `perf`
 //! the command that `cargo xtask bench --commands ROW` prints.
 
+mod closures;
 mod first_call;
 mod modules;
 mod objects;
@@ -41,6 +42,12 @@ enum Workload {
     TinyModules { count: u32, level: u8 },
     /// Make first calls into a lazy module of this many functions
     FirstCall { count: u32 },
+    /// Take one closure out of a library, again and again
+    Closure { count: u32, file: PathBuf, entry: String },
+    /// Get the same by parsing, internalising and dropping dead code
+    Prune { count: u32, file: PathBuf, entry: String },
+    /// Take small closures out of a library of this many functions
+    ClosureAmong { count: u32 },
     /// Define, resolve and remove a graph of units
     Units { count: u32, shape: units::Shape },
 }
@@ -59,6 +66,9 @@ fn main() -> Result<()> {
             modules::compile(count, Level::from_number(level).context("no such level")?)
         }
         Workload::FirstCall { count } => first_call::call(count),
+        Workload::Closure { count, file, entry } => closures::extract(count, &file, &entry),
+        Workload::Prune { count, file, entry } => closures::prune(count, &file, &entry),
+        Workload::ClosureAmong { count } => closures::extract_among(count),
         Workload::Units { count, shape } => units::resolve_and_remove(count, shape),
     }
 }

@@ -42,6 +42,8 @@ pub(crate) enum Workload {
     Cranelift,
     Units { shape: &'static str, count: u32 },
     FirstCall { functions: u32 },
+    SqliteClosure,
+    ClosureAmong { functions: u32 },
     FirstResult { subject: Subject, level: u32 },
     WarmSpeed { subject: Subject, mode: &'static str },
 }
@@ -99,6 +101,8 @@ impl Workload {
             // The peer crashes on long chains of units.
             Self::Units { shape, count } => Job::new("units", count).arg(shape).without_peer(),
             Self::FirstCall { functions } => Job::new("first-call", functions).without_peer(),
+            Self::SqliteClosure => Job::closure(&real::sqlite(), "sqlite3_strglob"),
+            Self::ClosureAmong { functions } => Job::new("closure-among", functions).without_peer(),
             Self::FirstResult { subject, level: 0 } => {
                 programs::first_result(subject, 0, &["lazy"])
             }
@@ -136,6 +140,18 @@ impl Job {
         };
         let peers = peers.map(|peer| (peer, side(peer))).into();
         Self { ours: vec![side(ours)], peers, expected: String::new() }
+    }
+
+    /// A closure out of a program of one file. LLVM's own way to it says how large it must be.
+    fn closure(program: &Program, entry: &str) -> Self {
+        let side = |name, count| {
+            let mut command = Command::new(&*OURS);
+            command.args([name, count]).args(program.compile(Form::Bitcode)).arg(entry);
+            Side::new(command)
+        };
+        let mut peer = side("prune", "2");
+        let expected = peer.command.succeed();
+        Self { ours: vec![side("closure", "200")], peers: vec![("globaldce", peer)], expected }
     }
 
     fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
