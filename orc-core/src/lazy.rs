@@ -50,7 +50,10 @@ impl LazyUnit {
         let Self { executor, unit, discarded, on_failure, .. } = self;
         let annex = Annex::new(owner, executor.process())?;
         let mut interface = Interface::new(owner.origin());
-        owner.symbols().iter().for_each(|symbol| interface.declare(symbol.clone()));
+        for mut symbol in owner.symbols().iter().cloned() {
+            symbol.flags.set(Flags::STUBBED, is_function(&symbol));
+            interface.declare(symbol);
+        }
         annex.dylib().define_tracked(None, interface, unit)?;
         annex.concede(&discarded)?;
 

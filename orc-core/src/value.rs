@@ -16,6 +16,9 @@ bitflags::bitflags! {
         const CALLABLE = 1 << 3;
         /// Has no value. Looking it up only materializes its unit.
         const SIDE_EFFECTS_ONLY = 1 << 4;
+        /// A function whose address, even to its own unit, is that of a stub: the next definition of
+        /// its name in the search order.
+        const STUBBED = 1 << 5;
     }
 }
 

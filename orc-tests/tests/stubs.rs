@@ -77,6 +77,65 @@ fn lazy_cpp_objects_share_inline_functions_and_exceptions() {
 }
 
 #[test]
+fn a_lazy_object_knows_its_functions_by_the_address_that_others_do() {
+    let fixture = Fixture::new(
+        "//- own.c
+         long twice(long x) { return 2 * x; }
+         long (*table[])(long) = {twice};
+         long address(long in_table) { return (long)(in_table ? table[0] : twice); }
+         long call(long x) { return table[0](x) + twice(x); }",
+    );
+    ["$CC", "$CC -fPIE", "$GCC -fPIC", "$GCC -O2 -fPIE"].into_iter().fold(
+        fixture,
+        |fixture, compiler| {
+            let fixture = fixture.build(&format!("{compiler} -c own.c"));
+            // The object is linked by a first call, or for the sake of its variable.
+            for first in ["address", "table"] {
+                let jit = Jit::new().unwrap();
+                // SAFETY: the object only computes.
+                unsafe { jit.add_lazy_object(object(&fixture, "own.o")) }.unwrap();
+                jit.lookup(first).unwrap();
+                let public = jit.lookup("twice").unwrap().address().unwrap().get().cast_signed();
+                assert_eq!(
+                    [0, 1].map(|it| function(&jit, "address").call(it)),
+                    [public; 2],
+                    "{compiler}"
+                );
+                assert_eq!(function(&jit, "call").call(3), 12);
+            }
+            fixture
+        },
+    );
+}
+
+#[test]
+fn a_lazy_object_is_linked_when_it_is_installed_as_a_signal_handler() {
+    let fixture = Fixture::new(
+        "//- install.c
+         #include <signal.h>
+         void handle(int);
+         long install(long _) { return signal(SIGURG, signal(SIGURG, handle)) == handle; }
+         //- handle.c
+         void note(void);
+         void handle(int number) { note(); }",
+    )
+    .build("$CC -c install.c handle.c");
+    let jit = Jit::new().unwrap();
+    let (sender, produced) = std::sync::mpsc::channel();
+    let interface = Interface::new("notes").with("note", Flags::EXPORTED | Flags::CALLABLE);
+    let unit = move |_: Responsibility| sender.send(()).unwrap();
+    // SAFETY: the handler is taken back at once, for a signal that nothing sends.
+    unsafe {
+        jit.add_lazy_unit(interface, unit, Lookup::new()).unwrap();
+        jit.add_lazy_object(object(&fixture, "handle.o")).unwrap();
+        jit.add_object(object(&fixture, "install.o")).unwrap();
+    }
+    let install = function(&jit, "install");
+    assert!(produced.try_recv().is_err());
+    assert_eq!((install.call(0), produced.try_recv()), (1, Ok(())));
+}
+
+#[test]
 fn a_custom_unit_that_fails_goes_to_the_handler() {
     extern "C" fn fallback(x: i64) -> i64 {
         -x

@@ -54,27 +54,39 @@ impl Link {
     /// A program's definition would have replaced a shared library's. Ours comes too late for that,
     /// so the only way to have one copy is to use the library's.
     pub(super) fn unify_with_host(
-        mut self: Box<Self>,
+        self: Box<Self>,
         responsibility: Responsibility,
         then: fn(Box<Self>, Responsibility),
     ) {
         let definitions = self.definitions.iter().flatten().map(|&index| index as usize);
         let shared: Vec<_> =
             definitions.filter(|&i| self.has_identity(&self.input.symbols[i])).collect();
-        if shared.is_empty() {
-            return then(self, responsibility);
+        self.find_elsewhere(responsibility, shared, move |mut link, responsibility, found| {
+            for (index, value) in found {
+                link.input.symbols[index].binding = Binding::Bound(value);
+            }
+            then(link, responsibility);
+        });
+    }
+
+    /// Goes on with those of the object's `symbols` whose names have a value in another dylib.
+    pub(super) fn find_elsewhere(
+        self: Box<Self>,
+        responsibility: Responsibility,
+        symbols: Vec<usize>,
+        then: impl FnOnce(Box<Self>, Responsibility, Vec<(usize, Value)>) + Send + 'static,
+    ) {
+        if symbols.is_empty() {
+            return then(self, responsibility, Vec::new());
         }
         let mut others = responsibility.dylib().search_order();
         others.retain(|(dylib, _)| dylib != responsibility.dylib());
-        let names = shared.iter().map(|&index| self.input.name(&self.input.symbols[index].name));
+        let names = symbols.iter().map(|&index| self.input.name(&self.input.symbols[index].name));
         let lookup = names.fold(Lookup::new(), Lookup::weak).within(others);
         responsibility.lookup(lookup.until(SymbolState::Declared), move |responsibility, found| {
-            for (index, found) in shared.into_iter().zip(found) {
-                if let Some(value) = found.and_then(|symbol| symbol.value()) {
-                    self.input.symbols[index].binding = Binding::Bound(value);
-                }
-            }
-            then(self, responsibility);
+            let found = symbols.into_iter().zip(found);
+            let found = found.filter_map(|(index, symbol)| Some((index, symbol?.value()?)));
+            then(self, responsibility, found.collect());
         });
     }
 

@@ -14,6 +14,7 @@ mod placement;
 mod relocate;
 mod startup;
 mod strings;
+mod stubbed;
 mod survey;
 mod synthetic;
 mod unwind;
@@ -100,7 +101,9 @@ pub(crate) fn start(settings: Arc<Settings>, mut responsibility: Responsibility,
     let span = link.span();
     attempt!(responsibility, link.match_definitions(&mut responsibility));
     drop(span);
-    link.unify_with_host(responsibility, prepare);
+    link.unify_with_host(responsibility, |link, responsibility| {
+        link.point_at_stubs(responsibility, prepare);
+    });
 }
 
 /// Works out what the object needs, and asks, without waiting, where the imports are that it
