@@ -5,9 +5,9 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use orc_core::{Layer, Lookup, Name, Responsibility, Result, Scope};
+use orc_core::{Layer, Lookup, Name, Responsibility, Result, Scope, fork, spawn_deaf};
 use orc_layers::Module;
-use orc_layers::extract::{DebugInfo, Form, GlobalId, Linkage, Recipe};
+use orc_layers::extract::{DebugInfo, Form, GlobalId, GlobalKind, Linkage, Recipe};
 
 use crate::anatomy::{Anatomy, is_defined, is_indivisible};
 use crate::groups::Groups;
@@ -15,6 +15,9 @@ use crate::handlers;
 use crate::names::Tag;
 use crate::piece::{Piece, SMALL_CALLEE};
 use crate::source::{Lease, Source};
+
+/// A thread must open the bitcode for itself, which pays only if it reads this many instructions.
+const WORTH_A_READER: usize = 25_000;
 
 /// The settings of a [`SplitLayer`].
 #[derive(Clone, Copy, Debug)]
@@ -60,11 +63,14 @@ impl SplitLayer {
         if threads == NonZeroUsize::MIN || module.estimate_size()? < smallest_module {
             return Ok(None);
         }
-        let source = Source::new(module, debug_info)?;
+        let source = Arc::new(Source::new(module, debug_info)?);
         if is_indivisible(&source.outline, all.symbols()) {
             return Ok(None);
         }
         let lease = source.lease();
+        // Takes the reader that is open, before a helper can.
+        definitions(&lease).next().map(|id| lease.contents(id)).transpose()?;
+        read_ahead(&source, threads.get().min(module.estimate_size()? / WORTH_A_READER));
         let anatomy = study(&lease)?;
         let mut clusters = clusters(&lease, &anatomy, &self.options)?;
         if clusters.len() < 2 || clusters.iter().map(|it| it.0).sum::<usize>() < smallest_module {
@@ -106,6 +112,25 @@ impl std::fmt::Debug for SplitLayer {
 fn definitions<'a>(lease: &Lease<'a>) -> impl Iterator<Item = GlobalId> + use<'a> {
     let outline = &lease.source.outline;
     outline.ids().filter(|&id| is_defined(&outline[id]))
+}
+
+/// Has all but the first of `shares` of the functions read on threads of their own, each from its
+/// end until it meets [`study`]. Nothing waits for them: what they have not read is read there.
+fn read_ahead(source: &Arc<Source>, shares: usize) {
+    let outline = &source.outline;
+    let has_body =
+        |&id: &GlobalId| outline[id].kind == GlobalKind::Function && is_defined(&outline[id]);
+    let functions: Vec<_> = outline.ids().filter(has_body).collect();
+    for share in (2..=shares).filter(|_| fork::may_start_threads()) {
+        let (source, unread) =
+            (Arc::clone(source), functions[..functions.len() * share / shares].to_vec());
+        let read = move || {
+            let lease = source.lease();
+            let is_new = |id| source.known_contents(id).is_none() && lease.contents(id).is_ok();
+            unread.into_iter().rev().all(is_new);
+        };
+        let _ = spawn_deaf("orc-reader", move || _ = orc_layers::dispensable(read));
+    }
 }
 
 /// Completes the module's anatomy by reading every function.
@@ -188,7 +213,7 @@ fn shared_locals(lease: &Lease<'_>, pieces: &[Piece]) -> Result<HashSet<GlobalId
 
 struct Plan {
     next: Arc<dyn Layer<Module>>,
-    source: Source,
+    source: Arc<Source>,
     anatomy: Anatomy,
     tag: Tag,
     /// The principal is first.
