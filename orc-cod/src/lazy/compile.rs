@@ -202,6 +202,8 @@ impl Job {
                     counters::add(&module, &mut extracted, function)?;
                 }
             }
+        } else {
+            module.skip_stubs(lease, &piece, &mut extracted)?;
         }
         report(1, tier, reason);
         report(required - 1, tier, Reason::Required);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
-use orc_core::{Absolute, Countdown, Error, Name, Result, fork};
+use orc_core::{Absolute, Countdown, Error, Result, fork};
 use orc_layers::Module;
 use orc_layers::extract::GlobalId;
 use orc_layers::llvm_sys::LLVMOpcode;
@@ -39,11 +39,8 @@ impl LazyModule {
         let countdown: &dyn Countdown = &**self.state(function).countdown.get_or_init(|| countdown);
         let values = [Absolute::function(countdown.tick()), Absolute::data(countdown.address())];
         for (name, value) in self.counting_symbols(function).into_iter().zip(values) {
-            // SAFETY: the counter outlives the annex, and only this module's code uses the names.
-            match unsafe { self.annex.define_absolutes([(Name::new(name), value)], None) } {
-                Ok(()) | Err(Error::Duplicate { .. }) => {}
-                Err(error) => return Err(error),
-            }
+            // SAFETY: the counter is the module's, and so outlives the annex.
+            unsafe { self.define_helper(&name, value) }?;
         }
         Ok(())
     }

@@ -5,18 +5,20 @@
 //! come to be wanted, so a first call does nothing in proportion to the module.
 
 mod backlog;
+mod calls;
 mod compile;
 mod counters;
 mod module;
 mod start;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 
 use backlog::Backlog;
 pub(crate) use module::LazyModule;
 use orc_core::fork::Lock;
-use orc_core::{Executor, FailureHandler, Layer, Name, Responsibility, Result};
+use orc_core::{Address, Executor, FailureHandler, Layer, Name, Responsibility, Result};
 use orc_layers::Module;
 use orc_layers::extract::DebugInfo;
 
@@ -78,7 +80,8 @@ struct Shared {
     backlog: Backlog,
     /// How many first calls there have been.
     clock: AtomicU64,
-    modules: Lock<Vec<Weak<LazyModule>>>,
+    /// By the address of their first stub.
+    modules: Lock<BTreeMap<Address, Weak<LazyModule>>>,
     hints: Lock<Vec<Name>>,
 }
 
@@ -131,17 +134,17 @@ impl LazyLayer {
 
 impl Shared {
     fn live_modules(&self) -> Vec<Arc<LazyModule>> {
-        self.modules.lock().iter().filter_map(Weak::upgrade).collect()
+        self.modules.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    /// The only module that may have a stub at `address`.
+    fn module_at(&self, address: Address) -> Option<Arc<LazyModule>> {
+        self.modules.lock().range(..=address).next_back()?.1.upgrade()
     }
 
     /// Takes note of a module whose functions can now be compiled.
     fn enrol(&self, module: &Arc<LazyModule>) {
-        let mut modules = self.modules.lock();
-        if modules.len() == modules.capacity() {
-            modules.retain(|module| module.strong_count() > 0);
-        }
-        modules.push(Arc::downgrade(module));
-        drop(modules);
+        self.modules.lock().extend(module.first_stub().map(|stub| (stub, Arc::downgrade(module))));
         let hints = self.hints.lock().clone();
         module.expect(&hints);
     }

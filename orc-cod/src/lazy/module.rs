@@ -1,13 +1,13 @@
 //! A module whose functions are stubs, and what happens when one is called.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
 
 use foldhash::{HashMap, HashSet};
 use orc_core::{
-    Address, Annex, Bindings, Countdown, Dylib, Error, FirstCall, Name, Resource, Result, Stubs,
-    Symbol,
+    Absolute, Address, Annex, Bindings, Countdown, Dylib, Error, FirstCall, Name, Resource, Result,
+    Stubs, Symbol,
 };
 use orc_layers::extract::{GlobalId, GlobalKind, Linkage};
 
@@ -39,6 +39,8 @@ pub(super) struct State {
     pub(super) can_move_up: AtomicBool,
     pub(super) is_hot: AtomicBool,
     pub(super) countdown: OnceLock<Box<dyn Countdown>>,
+    /// The address of the body that it will keep, or zero.
+    pub(super) last_body: AtomicU64,
     /// The layer's clock after its first call, or zero.
     called_at: AtomicU64,
 }
@@ -136,6 +138,30 @@ impl LazyModule {
         Some(self.stubs.get()?.address(self.index_of(id)?))
     }
 
+    pub(super) fn first_stub(&self) -> Option<Address> {
+        self.stub(*self.functions.first()?)
+    }
+
+    /// The function whose stub is at `address`, and the address of its slot.
+    pub(super) fn function_at(&self, address: Address) -> Option<(GlobalId, Address)> {
+        let index =
+            self.functions.binary_search_by_key(&Some(address), |&id| self.stub(id)).ok()?;
+        Some((self.functions[index], self.stubs.get()?.slot(index)))
+    }
+
+    /// Defines, unless that has been done, a name that only this module's pieces use.
+    ///
+    /// # Safety
+    ///
+    /// What it stands for must outlive the annex.
+    pub(super) unsafe fn define_helper(&self, name: &str, value: Absolute) -> Result<()> {
+        // SAFETY: as the caller promises.
+        match unsafe { self.annex.define_absolutes([(Name::new(name), value)], None) } {
+            Ok(()) | Err(Error::Duplicate { .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
     pub(super) fn first_calls(&self) -> Vec<(u64, Name)> {
         let times = self.states.iter().map(|state| state.called_at.load(Relaxed));
         let called = times.zip(&self.functions).filter(|(time, _)| *time > 0);
@@ -169,7 +195,11 @@ impl LazyModule {
             self.speculate_after(function, 1.0);
             self.layer.backlog.make_room_beside(self, function);
         }
-        self.first_body(function)
+        let (body, state) = (self.first_body(function)?, self.state(function));
+        if !state.can_move_up.load(Relaxed) {
+            state.last_body.store(body.get(), Release);
+        }
+        Ok(body)
     }
 
     fn first_body(self: &Arc<Self>, function: GlobalId) -> Result<Address> {
@@ -197,7 +227,7 @@ impl LazyModule {
         self.redirect(function, &self.annex.lookup(self.body_name(function, Reason::Asked))?)
     }
 
-    /// Sends further calls to `body`, which is one of the function's.
+    /// Sends further calls to `body`, which is the function's in the last tier.
     pub(super) fn redirect(&self, function: GlobalId, body: &Symbol) -> Result<()> {
         let Some(((stubs, index), address)) =
             self.stubs.get().zip(self.index_of(function)).zip(body.address())
@@ -206,6 +236,15 @@ impl LazyModule {
         };
         // SAFETY: the body is ready, and the annex keeps it for as long as the stub can be called.
         unsafe { stubs.redirect(index, address) }
-            .map_err(|cause| Error::failed(self.source.name(), cause))
+            .map_err(|cause| Error::failed(self.source.name(), cause))?;
+        self.state(function).last_body.store(address.get(), Release);
+        Ok(())
+    }
+}
+
+impl Drop for LazyModule {
+    fn drop(&mut self) {
+        // Before the stubs go, and another module can have their address.
+        self.first_stub().inspect(|stub| drop(self.layer.modules.lock().remove(stub)));
     }
 }

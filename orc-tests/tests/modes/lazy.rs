@@ -96,6 +96,36 @@ fn unoptimised_callees_are_inlined() {
 }
 
 #[test]
+fn calls_skip_the_stubs_of_this_module_and_of_others() {
+    let (jit, below) = (jit(), Recorder::new(Level::O0));
+    let layer = below.lazy(LazyOptions { inlining: false, ..alone() });
+    let callees = "define i64 @early(i64 %x) { %y = add i64 %x, 1  ret i64 %y }
+                   define i64 @late(i64 %x) { %y = mul i64 %x, 10  ret i64 %y }";
+    let caller = "declare i64 @early(i64)  declare i64 @late(i64)
+        define internal i64 @own(ptr byval(i64) %x) { %y = load i64, ptr %x  ret i64 %y }
+        define i64 @address(i64 %x) { call i64 @early(i64 0)  ret i64 ptrtoint (ptr @early to i64) }
+        define i64 @start(i64 %x) { %a = call i64 @early(i64 %x)  %b = call i64 @late(i64 %a)
+          %p = alloca i64  store i64 %b, ptr %p  %c = call i64 @own(ptr %p)  ret i64 %c }";
+    for text in [callees, caller] {
+        add(&jit, layer.clone(), text);
+    }
+    let early = unary(&jit, "early");
+    assert_eq!(
+        [early.call(1), unary(&jit, "start").call(2), unary(&jit, "start").call(3)],
+        [2, 30, 40]
+    );
+    let text = below.text_of("start");
+    let count = |part| text.matches(part).count();
+    assert_eq!(
+        [count("call i64 @.orc"), count("call i64 @"), count("call i64 %")],
+        [1, 1, 2],
+        "{text}"
+    );
+    let address = Address::new(unary(&jit, "address").call(0).cast_unsigned());
+    assert_eq!(Some(address), early.symbol().address());
+}
+
+#[test]
 fn idle_threads_compile_callees_and_hints() {
     let (jit, below) = (jit(), Recorder::new(Level::O0));
     let layer = below.lazy(LazyOptions { idle_threads: 1, ..alone() });

@@ -66,6 +66,19 @@ fn a_user_can_ask_for_the_move() {
 }
 
 #[test]
+fn last_tier_code_follows_a_callee_that_moves_up_later() {
+    let jit = jit();
+    let (layer, _) = tiered(&jit, MoveUp::OnRequest);
+    let caller = "declare i64 @tier(i64)
+                  define i64 @ask(i64 %x) { %y = call i64 @tier(i64 %x)  ret i64 %y }";
+    add(&jit, layer.clone(), caller);
+    let ask = unary(&jit, "ask");
+    assert_eq!(ask.call(0), 0);
+    let results = ["ask", "tier"].map(|name| (layer.move_up(name).unwrap(), ask.call(0)));
+    assert_eq!(results, [(1, 0), (1, 1)]);
+}
+
+#[test]
 fn a_function_can_skip_the_first_tier() {
     let jit = jit();
     tiered(&jit, MoveUp::AtOnce);

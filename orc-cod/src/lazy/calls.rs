@@ -1,0 +1,185 @@
+//! Letting the calls of last-tier code skip the stubs.
+//!
+//! A callee that will never move again is called directly. Any other is called through its slot.
+//! That holds for the functions of every module of the layer.
+
+use std::ffi::CString;
+use std::sync::atomic::Ordering::Acquire;
+
+use foldhash::HashSet;
+use orc_core::{Absolute, Address, Result};
+use orc_layers::Module;
+use orc_layers::extract::{GlobalId, Linkage};
+use orc_layers::llvm_sys::core::*;
+use orc_layers::llvm_sys::prelude::{LLVMModuleRef, LLVMValueRef};
+use orc_layers::llvm_sys::{LLVMAtomicOrdering, LLVMAttributeFunctionIndex};
+
+use super::LazyModule;
+use crate::piece::Piece;
+use crate::source::Lease;
+
+/// A quicker way to a function than its stub.
+#[derive(Clone, Copy)]
+enum Shortcut {
+    Body(Address),
+    Slot(Address),
+}
+
+impl LazyModule {
+    /// Changes the calls that `module`, which is `piece`, makes to stubs.
+    pub(super) fn skip_stubs(
+        &self,
+        lease: &Lease<'_>,
+        piece: &Piece,
+        module: &mut Module,
+    ) -> Result<()> {
+        let outline = &self.source.outline;
+        let mut callees = HashSet::default();
+        for &caller in piece.members.iter().chain(&piece.templates) {
+            callees.extend(lease.contents(caller)?.calls.iter().map(|call| call.callee));
+        }
+        // The inliner must still be able to tell which calls are to a template.
+        callees.retain(|id| !piece.templates.contains(id) && !piece.defines(*id));
+        let mut callees = Vec::from_iter(callees);
+        callees.sort_unstable();
+
+        let bound = self.bindings.addresses(callees.iter().map(|&id| &outline[id].symbol));
+        let mut changes = Vec::new();
+        for (id, bound) in callees.into_iter().zip(bound) {
+            let stub = if outline[id].linkage == Linkage::Local { self.stub(id) } else { bound };
+            let Some(shortcut) = stub.and_then(|stub| self.shortcut(stub)) else { continue };
+            changes.push((self.name_in_ir(id), self.define_shortcut(id, shortcut)?, shortcut));
+        }
+        if changes.is_empty() {
+            return Ok(());
+        }
+        module.with_raw(|module| {
+            for (callee, name, shortcut) in &changes {
+                // SAFETY: the module is locked.
+                unsafe { reroute(module, callee, name, *shortcut) };
+            }
+        })
+    }
+
+    fn name_in_ir(&self, id: GlobalId) -> Vec<u8> {
+        let outline = &self.source.outline;
+        [&outline[id].name, self.tag.suffix(outline, id).as_bytes()].concat()
+    }
+
+    fn shortcut(&self, stub: Address) -> Option<Shortcut> {
+        let module = self.layer.module_at(stub)?;
+        let (function, slot) = module.function_at(stub)?;
+        Some(match module.state(function).last_body.load(Acquire) {
+            0 => Shortcut::Slot(slot),
+            body => Shortcut::Body(Address::new(body)),
+        })
+    }
+
+    /// Gives the shortcut to a callee a name in the annex.
+    fn define_shortcut(&self, callee: GlobalId, shortcut: Shortcut) -> Result<CString> {
+        let (kind, value) = match shortcut {
+            Shortcut::Body(body) => ("direct", Absolute::function(body)),
+            Shortcut::Slot(slot) => ("slot", Absolute::data(slot)),
+        };
+        let name = self.tag.helper(&format!("{kind}.{}", callee.index()));
+        // SAFETY: both live as long as the stub, which this module's code keeps alive.
+        unsafe { self.define_helper(&name, value) }?;
+        Ok(CString::new(name).expect("a tag has no zero in it"))
+    }
+}
+
+/// Makes the calls to `callee` go by the symbol `name`. Other uses are left with its address.
+///
+/// # Safety
+///
+/// The module's context is locked.
+unsafe fn reroute(module: LLVMModuleRef, callee: &[u8], name: &CString, shortcut: Shortcut) {
+    // SAFETY: every handle is of the module or its context, and only calls are treated as such.
+    unsafe {
+        let callee = LLVMGetNamedFunctionWithLength(module, callee.as_ptr().cast(), callee.len());
+        if callee.is_null() {
+            return;
+        }
+        let context = LLVMGetModuleContext(module);
+        let (pointer, builder) = (LLVMTypeOf(callee), LLVMCreateBuilderInContext(context));
+        let global = match shortcut {
+            Shortcut::Slot(_) => LLVMAddGlobal(module, pointer, name.as_ptr()),
+            Shortcut::Body(_) => {
+                let body = LLVMAddFunction(module, name.as_ptr(), LLVMGlobalGetValueType(callee));
+                LLVMSetFunctionCallConv(body, LLVMGetFunctionCallConv(callee));
+                body
+            }
+        };
+        for call in calls_to(callee) {
+            copy_attributes(callee, call);
+            let mut target = global;
+            if let Shortcut::Slot(_) = shortcut {
+                LLVMPositionBuilderBefore(builder, call);
+                target = LLVMBuildLoad2(builder, pointer, global, c"".as_ptr());
+                LLVMSetOrdering(target, LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic);
+            }
+            LLVMSetOperand(call, LLVMGetNumOperands(call).unsigned_abs() - 1, target);
+        }
+        LLVMDisposeBuilder(builder);
+    }
+}
+
+/// The calls of the function that have its own type.
+///
+/// # Safety
+///
+/// The function's context is locked.
+unsafe fn calls_to(function: LLVMValueRef) -> Vec<LLVMValueRef> {
+    let mut calls = Vec::new();
+    // SAFETY: the walk stops at the end of the list, and only calls are asked for their callee.
+    unsafe {
+        let mut next = LLVMGetFirstUse(function);
+        while !next.is_null() {
+            let user = LLVMGetUser(next);
+            let is_call = !LLVMIsACallInst(user).is_null() || !LLVMIsAInvokeInst(user).is_null();
+            if is_call
+                && next == LLVMGetOperandUse(user, LLVMGetNumOperands(user).unsigned_abs() - 1)
+                && LLVMGetCalledFunctionType(user) == LLVMGlobalGetValueType(function)
+            {
+                calls.push(user);
+            }
+            next = LLVMGetNextUse(next);
+        }
+    }
+    calls
+}
+
+/// Tells a call what the callee's declaration did: how arguments are passed, and what it never does.
+///
+/// # Safety
+///
+/// `call` is a call of the type of `callee`, and their context is locked.
+unsafe fn copy_attributes(callee: LLVMValueRef, call: LLVMValueRef) {
+    // SAFETY: each place is one that both have, and there is room for every attribute.
+    unsafe {
+        for place in (0..=LLVMCountParams(callee)).chain([LLVMAttributeFunctionIndex]) {
+            let count = LLVMGetAttributeCountAtIndex(callee, place);
+            let mut attributes = vec![std::ptr::null_mut(); count as usize];
+            LLVMGetAttributesAtIndex(callee, place, attributes.as_mut_ptr());
+            for attribute in attributes.into_iter().filter(|&it| LLVMIsStringAttribute(it) == 0) {
+                let kind = LLVMGetEnumAttributeKind(attribute);
+                if LLVMGetCallSiteEnumAttribute(call, place, kind).is_null()
+                    && (place != LLVMAttributeFunctionIndex || is_about_calls(kind))
+                {
+                    LLVMAddCallSiteAttribute(call, place, attribute);
+                }
+            }
+        }
+    }
+}
+
+/// Whether an attribute of a whole function means the same on a call of it.
+fn is_about_calls(kind: u32) -> bool {
+    const NAMES: &str =
+        "cold convergent memory nofree noreturn nosync nounwind returns_twice willreturn";
+    // SAFETY: LLVM only reads the name.
+    let kind_of =
+        |it: &str| unsafe { LLVMGetEnumAttributeKindForName(it.as_ptr().cast(), it.len()) };
+    static KINDS: std::sync::OnceLock<Vec<u32>> = std::sync::OnceLock::new();
+    KINDS.get_or_init(|| NAMES.split(' ').map(kind_of).collect()).contains(&kind)
+}
