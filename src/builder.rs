@@ -12,7 +12,7 @@ use crate::Jit;
 #[cfg(feature = "llvm")]
 use crate::compiling::{Compilers, Steps, Tuning};
 #[cfg(feature = "llvm")]
-use crate::modes::{Ground, Modes};
+use crate::modes::{Ground, Layers, Modes};
 use crate::stack::Stack;
 use crate::tools::Tools;
 
@@ -108,7 +108,7 @@ impl Builder {
             Arc::new(Compilers { target, steps: self.steps })
         };
         #[cfg(feature = "llvm")]
-        let (modules, lazy) = self.modes.layers(Ground {
+        let Layers { top: modules, lazy, cached } = self.modes.layers(Ground {
             executor: &executor,
             linker: &module_linker,
             compilers: &compilers,
@@ -121,6 +121,8 @@ impl Builder {
             modules,
             #[cfg(feature = "llvm")]
             lazy,
+            #[cfg(feature = "llvm")]
+            cached,
             #[cfg(feature = "llvm")]
             compilers,
             linker,

@@ -55,6 +55,8 @@ pub enum InputError {
 
 impl Input {
     /// Reads IR text, bitcode, an object, an archive or a shared library, whatever it is called.
+    ///
+    /// IR is not parsed yet, since a cache may make that needless, so its errors come later.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         if orc_link::is_system_library(path) {
@@ -80,7 +82,7 @@ impl Input {
             None if bytes.is_empty() => Err(refuse(InputError::Empty)),
             #[cfg(feature = "llvm")]
             None if orc_layers::is_bitcode(&bytes) || !bytes.contains(&0) => {
-                Module::from_bytes(name, bytes).map(Self::Module)
+                Ok(Self::Module(Module::unparsed(name, bytes)))
             }
             None => Err(refuse(InputError::UnknownFormat)),
         }

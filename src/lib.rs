@@ -6,6 +6,8 @@
 
 mod builder;
 #[cfg(feature = "llvm")]
+mod caching;
+#[cfg(feature = "llvm")]
 mod compiling;
 #[cfg(feature = "llvm")]
 pub mod conformance;
@@ -42,6 +44,8 @@ pub use orc_core::{
     self, Absolute, Address, Dylib, Error, FailureHandler, Name, Object, Redirectable, Result,
     Scope, Signature, Symbol, Tracker, ValueType,
 };
+#[cfg(feature = "llvm")]
+pub use orc_layers::cache;
 #[cfg(feature = "inkwell")]
 pub use orc_layers::inkwell;
 #[cfg(feature = "llvm")]

@@ -8,8 +8,10 @@ use orc_cod::{
     SplitOptions, TierPolicy, Tiers,
 };
 use orc_core::{Executor, FailureHandler, Layer, Linker};
-use orc_layers::{CompileLayer, Module};
+use orc_layers::Module;
+use orc_layers::cache::{Cache, CacheLayer};
 
+use crate::caching::compile_layer;
 use crate::compiling::Compilers;
 use crate::{Builder, Jit};
 
@@ -31,6 +33,17 @@ pub(crate) struct Modes {
     mode: Mode,
     partitioner: Option<Arc<dyn Partitioner>>,
     tier_policy: Option<Arc<dyn TierPolicy>>,
+    pub(crate) cache: Option<Cache>,
+}
+
+/// The layers for modules.
+pub(crate) struct Layers {
+    /// The one that they enter.
+    pub(crate) top: Arc<dyn Layer<Module>>,
+    /// The same, if it is lazy.
+    pub(crate) lazy: Option<Arc<LazyLayer>>,
+    /// The one below, if it has a cache.
+    pub(crate) cached: Option<Arc<CacheLayer>>,
 }
 
 /// What the layers of any mode are built on.
@@ -45,20 +58,17 @@ pub(crate) struct Ground<'a> {
 }
 
 impl Modes {
-    /// The layer that modules enter, and the same again if it is lazy.
-    pub(crate) fn layers(
-        self,
-        ground: Ground<'_>,
-    ) -> (Arc<dyn Layer<Module>>, Option<Arc<LazyLayer>>) {
+    pub(crate) fn layers(self, ground: Ground<'_>) -> Layers {
         let Ground { executor, linker, compilers, on_failure, jobs, is_observed } = ground;
         let inlining = compilers.inlines();
         let debug_info = if is_observed { DebugInfo::Keep } else { DebugInfo::Strip };
-        let compile = |compiler| Arc::new(CompileLayer::new(Arc::clone(linker), compiler));
+        let compile = |compiler| compile_layer(Arc::clone(linker), compiler, self.cache.as_ref());
         let next = compile(compilers.last_tier());
+        let cached = CacheLayer::of(&next);
         if self.mode == Mode::Eager {
             let options =
                 SplitOptions { threads: jobs, inlining, debug_info, ..Default::default() };
-            return (Arc::new(SplitLayer::new(next, options)), None);
+            return Layers { top: Arc::new(SplitLayer::new(next, options)), lazy: None, cached };
         }
         let has_tiers = self.mode == Mode::Tiered && compilers.has_tiers();
         let options = LazyOptions {
@@ -74,7 +84,7 @@ impl Modes {
             }),
         };
         let lazy = Arc::new(LazyLayer::new(Arc::clone(executor), next, options));
-        (lazy.clone(), Some(lazy))
+        Layers { top: lazy.clone(), lazy: Some(lazy), cached }
     }
 }
 

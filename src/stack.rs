@@ -14,6 +14,8 @@ pub(crate) struct Stack {
     #[cfg(feature = "llvm")]
     pub(crate) lazy: Option<Arc<orc_cod::LazyLayer>>,
     #[cfg(feature = "llvm")]
+    pub(crate) cached: Option<Arc<orc_layers::cache::CacheLayer>>,
+    #[cfg(feature = "llvm")]
     pub(crate) compilers: Arc<crate::compiling::Compilers>,
     pub(crate) linker: Arc<dyn Linker>,
     /// The same, unless it has been replaced.
@@ -39,12 +41,18 @@ impl Source {
 }
 
 impl Stack {
+    /// `module`, which will not be parsed for its symbols if there is a cache that knows them.
+    #[cfg(feature = "llvm")]
+    fn recalled<'a>(&self, module: &'a Module) -> Result<&'a Module> {
+        self.cached.iter().try_for_each(|layer| layer.recall_symbols(module)).map(|()| module)
+    }
+
     pub(crate) fn unit(&self, source: Source) -> Result<(Interface, Box<dyn Unit>)> {
         match source {
             Source::Object(object) => self.linker.load(object),
             #[cfg(feature = "llvm")]
             Source::Module(module) => {
-                let interface = module.interface()?;
+                let interface = self.recalled(&module)?.interface()?;
                 Ok((interface, Box::new(orc_core::LayerUnit::new(self.modules.clone(), module))))
             }
         }
@@ -54,7 +62,7 @@ impl Stack {
         match source {
             Source::Object(object) => self.linker.imports(object),
             #[cfg(feature = "llvm")]
-            Source::Module(module) => module.needs(),
+            Source::Module(module) => self.recalled(module)?.needs(),
         }
     }
 }

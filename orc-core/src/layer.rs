@@ -1,5 +1,6 @@
 //! The stages between a user's input and running code.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -7,7 +8,7 @@ use bytes::Bytes;
 use crate::{Cost, Interface, Lookup, Name, Responsibility, Result, Unit};
 
 /// A stage that takes `Input` a step closer to running, and passes it on to the next.
-pub trait Layer<Input>: Send + Sync + 'static {
+pub trait Layer<Input>: Any + Send + Sync {
     /// Turns `input` into the symbols of `responsibility`, or fails it.
     ///
     /// `input` may also define symbols that `responsibility` lacks, because another definition

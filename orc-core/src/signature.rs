@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 /// The type of an argument or a result, as far as it matters to a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum ValueType {
     /// No result.
@@ -31,9 +32,11 @@ impl fmt::Display for ValueType {
 
 /// The type of a function, where its definition tells it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Signature(Arc<Parts>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 struct Parts {
     parameters: smallvec::SmallVec<[ValueType; 4]>,
     result: ValueType,

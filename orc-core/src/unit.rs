@@ -56,6 +56,7 @@ pub enum Cost {
 
 /// One symbol that a unit promises.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Declaration {
     /// The name, as the linker sees it.
@@ -140,6 +141,7 @@ impl Interface {
 ///
 /// [`Lookup::with_members`](crate::Lookup::with_members) materializes them all.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum Set {
     /// Units with constructors or destructors. They leave the set once they have been started.
@@ -156,5 +158,19 @@ impl Set {
     pub fn readers_of_bound(symbol: &[u8]) -> Option<Self> {
         let table = symbol.strip_prefix(b"__start_").or_else(|| symbol.strip_prefix(b"__stop_"))?;
         Some(Self::Readers(Name::new(table)))
+    }
+}
+
+#[cfg(feature = "serde")]
+impl serde::Serialize for Flags {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        bitflags::serde::serialize(self, serializer)
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Flags {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        bitflags::serde::deserialize(deserializer)
     }
 }

@@ -1,11 +1,10 @@
 //! Bitcode that has yet to be parsed.
 
-use std::cell::OnceCell;
-
 use orc_core::{Bytes, Name};
 
 use crate::Error;
 use crate::llvm::{self, LazyModule, OwnedModule};
+use crate::module::Unparsed;
 use crate::summary::Summary;
 
 const MAGIC: &[u8] = b"BC\xc0\xde";
@@ -17,43 +16,34 @@ pub fn is_bitcode(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC) || bytes.starts_with(WRAPPER_MAGIC)
 }
 
-pub(crate) struct Bitcode {
-    bytes: Bytes,
-    summary: OnceCell<Box<Summary>>,
-}
+pub(crate) struct Bitcode(pub(crate) Unparsed);
 
 impl Bitcode {
-    pub(crate) fn new(bytes: Bytes) -> Self {
-        Self { bytes, summary: OnceCell::new() }
-    }
-
     pub(crate) fn bytes(&self) -> &Bytes {
-        &self.bytes
+        self.0.bytes()
     }
 
     /// Reads the globals, once, and keeps no IR.
     pub(crate) fn summary(&self, name: &Name) -> Result<&Summary, Error> {
-        if let Some(summary) = self.summary.get() {
-            return Ok(summary);
-        }
-        let _span = tracing::info_span!("parse", module = %name).entered();
-        let summary = LazyModule::open(&self.bytes)?.enter(Summary::of)?;
-        Ok(self.summary.get_or_init(|| Box::new(summary)))
+        self.0.summary(|| {
+            let _span = tracing::info_span!("parse", module = %name).entered();
+            LazyModule::open(self.bytes())?.enter(Summary::of)
+        })
     }
 
     pub(crate) fn triple(&self) -> Result<String, Error> {
-        LazyModule::open(&self.bytes)?.enter(|ir| Ok(ir.triple()))
+        LazyModule::open(self.bytes())?.enter(|ir| Ok(ir.triple()))
     }
 
     /// Does in a child process all that reading and verifying would do here.
     pub(crate) fn screen(&self) -> Result<(), Error> {
         let read = || {
-            let module = LazyModule::open(&self.bytes)?;
+            let module = LazyModule::open(self.bytes())?;
             module.enter(Summary::of)?;
             module.load()?.0.consume(|ir| ir.verify())
         };
         // LLVM reads megabytes a second, so only a reader that is stuck takes this long.
-        let seconds = u32::try_from(20 + self.bytes.len() / 100_000).unwrap_or(u32::MAX);
+        let seconds = u32::try_from(20 + self.bytes().len() / 100_000).unwrap_or(u32::MAX);
         let complaint = llvm::in_child(seconds, || match read() {
             Ok(()) => String::new(),
             Err(Error::Bitcode { message }) => message,
@@ -71,6 +61,6 @@ impl Bitcode {
     /// Reads everything, and tells whether that involved verifying it.
     pub(crate) fn parse(&self, name: &Name) -> Result<(OwnedModule, bool), Error> {
         let _span = tracing::info_span!("parse", module = %name).entered();
-        LazyModule::open(&self.bytes)?.load()
+        LazyModule::open(self.bytes())?.load()
     }
 }

@@ -1,4 +1,6 @@
-//! Modules: live IR, or bitcode that has yet to be parsed.
+//! Modules: live IR, or bitcode or text that has yet to be parsed.
+
+mod unparsed;
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,11 +8,13 @@ use std::time::{Duration, Instant};
 
 use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
 use orc_core::{Bytes, Interface, Name, Result};
+pub(crate) use unparsed::Unparsed;
 
 use crate::bitcode::{Bitcode, is_bitcode};
 use crate::extract::Meter;
 use crate::llvm::{Global, Kind, OwnedModule};
 use crate::summary::Summary;
+use crate::text::Text;
 use crate::{Context, Error, Level, prepare, text};
 
 /// What errors call a module that was given no name.
@@ -36,6 +40,7 @@ pub struct Module {
 enum Body {
     Live(OwnedModule),
     Bitcode(Bitcode),
+    Text(Box<Text>),
 }
 
 impl Module {
@@ -57,9 +62,32 @@ impl Module {
     pub fn from_bytes(name: impl Into<Name>, bytes: impl Into<Bytes>) -> Result<Self> {
         let (name, bytes) = (name.into(), bytes.into());
         if is_bitcode(&bytes) {
-            Ok(Self::new(name, Body::Bitcode(Bitcode::new(bytes))))
+            Ok(Self::unparsed(name, bytes))
         } else {
             Self::from_text(name, &bytes)
+        }
+    }
+
+    /// The same, but not even text is parsed until something needs the IR, which with a warm
+    /// [cache](crate::cache) is never. Whatever method does so first can give [`Error::Syntax`].
+    pub fn unparsed(name: impl Into<Name>, bytes: impl Into<Bytes>) -> Self {
+        let body = match bytes.into() {
+            bytes if is_bitcode(&bytes) => Body::Bitcode(Bitcode(Unparsed::new(bytes))),
+            bytes => Body::Text(Box::new(Text::new(bytes))),
+        };
+        Self::new(name.into(), body)
+    }
+
+    /// The bitcode or text that the module was given as, until it becomes live IR.
+    pub fn unparsed_bytes(&self) -> Option<&Bytes> {
+        self.as_unparsed().map(Unparsed::bytes)
+    }
+
+    pub(crate) fn as_unparsed(&self) -> Option<&Unparsed> {
+        match &self.body {
+            Body::Live(_) => None,
+            Body::Bitcode(bitcode) => Some(&bitcode.0),
+            Body::Text(text) => Some(&text.unparsed),
         }
     }
 
@@ -111,8 +139,7 @@ impl Module {
     }
 
     fn from_text(name: Name, text: &[u8]) -> Result<Self> {
-        let _span = tracing::info_span!("parse", module = %name).entered();
-        match text::parse(text) {
+        match text::parse(&name, text) {
             Ok(module) => Ok(Self::new(name, Body::Live(module))),
             Err(error) => Err(error.blame(name)),
         }
@@ -162,11 +189,11 @@ impl Module {
         &self.name
     }
 
-    /// The context that the IR is in, unless it is still bitcode.
+    /// The context that the IR is in, unless it is still [unparsed](Self::unparsed).
     pub fn context(&self) -> Option<&Context> {
         match &self.body {
             Body::Live(module) => Some(module.context()),
-            Body::Bitcode(_) => None,
+            Body::Bitcode(_) | Body::Text(_) => None,
         }
     }
 
@@ -177,11 +204,13 @@ impl Module {
     /// [`Error::ContextAbandoned`].
     pub fn estimate_size(&self) -> Result<usize> {
         const BYTES_PER_INSTRUCTION: usize = 8;
-        match &self.body {
-            Body::Live(module) => (module.enter(|ir| Ok(ir.count_instructions())))
-                .map_err(|error| error.blame(&self.name)),
+        let count = |module: &OwnedModule| module.enter(|ir| Ok(ir.count_instructions()));
+        let size = match &self.body {
+            Body::Live(module) => count(module),
             Body::Bitcode(bitcode) => Ok(bitcode.bytes().len() / BYTES_PER_INSTRUCTION),
-        }
+            Body::Text(text) => text.ir(&self.name).and_then(count),
+        };
+        size.map_err(|error| error.blame(&self.name))
     }
 
     /// The global symbols that the module's object will define, as a linker will see them.
@@ -215,6 +244,7 @@ impl Module {
         let triple = match &self.body {
             Body::Live(module) => module.enter(|ir| Ok(ir.triple())),
             Body::Bitcode(bitcode) => bitcode.triple(),
+            Body::Text(text) => text.ir(&self.name).and_then(|it| it.enter(|ir| Ok(ir.triple()))),
         };
         triple.map_err(|error| error.blame(&self.name))
     }
@@ -259,10 +289,11 @@ impl Module {
         values.map_err(|error| error.blame(&self.name))
     }
 
-    fn summarize<R>(&self, read: impl FnOnce(&Summary) -> R) -> Result<R> {
+    pub(crate) fn summarize<R>(&self, read: impl FnOnce(&Summary) -> R) -> Result<R> {
         let result = match &self.body {
             Body::Live(module) => module.enter(Summary::of).map(|summary| read(&summary)),
             Body::Bitcode(bitcode) => bitcode.summary(&self.name).map(read),
+            Body::Text(text) => text.summary(&self.name).map(read),
         };
         result.map_err(|error| error.blame(&self.name))
     }
@@ -284,14 +315,14 @@ impl Module {
     /// damage are errors anyway, but a changed byte can crash the reader. Screen bitcode that may
     /// have been damaged before doing anything else with it. That costs a `fork`, which waits for
     /// running compilations, and a second parse. It is no defence against crafted input, and does
-    /// nothing for live IR.
+    /// nothing for text or live IR.
     ///
     /// # Errors
     ///
     /// [`Error::Bitcode`] if the child met an error, crashed or hung, or [`Error::System`].
     pub fn screen(&self) -> Result<()> {
         match &self.body {
-            Body::Live(_) => Ok(()),
+            Body::Live(_) | Body::Text(_) => Ok(()),
             Body::Bitcode(bitcode) => bitcode.screen().map_err(|error| error.blame(&self.name)),
         }
     }
@@ -361,7 +392,7 @@ impl Module {
         self.verify()?;
         match self.body {
             Body::Live(module) => Ok(module),
-            Body::Bitcode(_) => unreachable!("verifying parses bitcode"),
+            _ => unreachable!("verifying parses the module"),
         }
     }
 }
@@ -374,17 +405,23 @@ impl Body {
             let module;
             (module, verified) = bitcode.parse(name)?;
             *self = Self::Live(module);
+        } else if let Self::Text(text) = self {
+            *self = Self::Live(text.take_ir(name)?);
         }
         match self {
             Self::Live(module) => Ok((module, verified)),
-            Self::Bitcode(_) => unreachable!("it was parsed above"),
+            _ => unreachable!("it was parsed above"),
         }
     }
 }
 
 impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let state = if self.context().is_some() { "live" } else { "bitcode" };
+        let state = match self.body {
+            Body::Live(_) => "live",
+            Body::Bitcode(_) => "bitcode",
+            Body::Text(_) => "text",
+        };
         write!(f, "Module({:?}, {state})", self.name)
     }
 }

@@ -37,7 +37,7 @@ impl PackedWrapper {
         let build = || {
             let plain = || prototype_of(signature).ok_or(Error::NoPrototype);
             let text = signature.prototype().map_or_else(plain, |text| Ok(text.into()))?;
-            let module: OwnedModule = crate::text::parse(text.as_bytes())?;
+            let module: OwnedModule = crate::text::parse(&Self::NAME.into(), text.as_bytes())?;
             let sizes = module.enter(|ir| {
                 ir.verify()?;
                 let callee = ir.globals().next().and_then(Global::as_function);

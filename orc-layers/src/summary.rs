@@ -29,7 +29,8 @@ const INITIALIZER_SECTIONS: [&str; 11] = [
 /// Starts a name in IR that goes into the object as it is.
 const VERBATIM: u8 = 1;
 
-#[derive(Default)]
+/// It is stored in caches: a change to it is one to their format.
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Summary {
     symbols: SmallVec<[Declaration; 1]>,
     sets: Vec<Set>,

@@ -1,14 +1,51 @@
 //! Reading IR text.
 
+use std::cell::OnceCell;
+
+use orc_core::{Bytes, Name};
+
 use crate::Error;
 use crate::llvm::OwnedModule;
+use crate::module::Unparsed;
+use crate::summary::Summary;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// LLVM recurses once for each open bracket, and this many leave its stack room to spare.
 const MAX_NESTING: u32 = 10_000;
 
-pub(crate) fn parse(text: &[u8]) -> Result<OwnedModule, Error> {
+/// Text that is parsed when first needed, and still stands for its module until that is changed.
+pub(crate) struct Text {
+    pub(crate) unparsed: Unparsed,
+    ir: OnceCell<OwnedModule>,
+}
+
+impl Text {
+    pub(crate) fn new(bytes: Bytes) -> Self {
+        Self { unparsed: Unparsed::new(bytes), ir: OnceCell::new() }
+    }
+
+    /// The IR, to be looked at.
+    pub(crate) fn ir(&self, name: &Name) -> Result<&OwnedModule, Error> {
+        if let Some(ir) = self.ir.get() {
+            return Ok(ir);
+        }
+        let ir = parse(name, self.unparsed.bytes())?;
+        Ok(self.ir.get_or_init(|| ir))
+    }
+
+    /// The IR, to be kept.
+    pub(crate) fn take_ir(&mut self, name: &Name) -> Result<OwnedModule, Error> {
+        self.ir.take().map_or_else(|| parse(name, self.unparsed.bytes()), Ok)
+    }
+
+    pub(crate) fn summary(&self, name: &Name) -> Result<&Summary, Error> {
+        self.unparsed.summary(|| self.ir(name)?.enter(Summary::of))
+    }
+}
+
+pub(crate) fn parse(name: &Name, text: &[u8]) -> Result<OwnedModule, Error> {
+    let _span = tracing::info_span!("parse", module = %name).entered();
     let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
     check_nesting(text)?;
     OwnedModule::parse(text)

@@ -1,7 +1,8 @@
 //! Keeping compiled code, for this process, for a machine or for a fleet.
 //!
 //! A [`Store`] holds bytes under keys. A [`Cache`] over it seals each entry and checks it on the way
-//! back, so that no store is relied on for more than its best effort.
+//! back, so that no store is relied on for more than its best effort. A [`CacheLayer`] asks one
+//! before it compiles.
 //!
 //! ```
 //! use orc_layers::cache::{Cache, Key, MemoryStore};
@@ -16,7 +17,9 @@ mod directory;
 mod entry;
 mod error;
 mod key;
+mod layer;
 mod memory;
+mod priming;
 #[cfg(feature = "redis")]
 mod redis;
 
@@ -26,9 +29,11 @@ pub use directory::{DirectoryStore, Usage};
 pub use entry::Entry;
 pub use error::CacheError;
 pub use key::{Key, Secret};
+pub use layer::CacheLayer;
 pub use memory::MemoryStore;
 use orc_core::fork::Lock;
 use orc_core::{BoxError, Bytes};
+pub use priming::prime_llvm;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

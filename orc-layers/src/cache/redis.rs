@@ -73,13 +73,27 @@ impl RedisStore {
             Client::open(info.set_redis_settings(settings).set_tcp_settings(sockets))
         });
         Ok(Self {
-            client: client.map_err(|cause| CacheError::Url { reason: summary_of(&cause) })?,
+            client: client.map_err(refuse)?,
             secret,
             limit: DEFAULT_LIMIT,
             timeout: Duration::from_secs(1),
             most_idle: 8,
             idle: Arc::default(),
             even_at: Lock::new(Instant::now()),
+        })
+    }
+
+    /// Logs in with `password`, which then need not be in the URL.
+    ///
+    /// # Errors
+    ///
+    /// [`CacheError::Url`], if the client no longer accepts its settings.
+    pub fn with_password(self, password: &str) -> Result<Self, CacheError> {
+        let info = self.client.get_connection_info().clone();
+        let settings = info.redis_settings().clone().set_password(password);
+        Ok(Self {
+            client: Client::open(info.set_redis_settings(settings)).map_err(refuse)?,
+            ..self
         })
     }
 
@@ -200,8 +214,8 @@ fn now() -> u64 {
 }
 
 /// What the client has to say of a URL, without the details, which quote it.
-fn summary_of(cause: &RedisError) -> String {
-    cause.to_string().split(" - ").next().unwrap_or_default().into()
+fn refuse(cause: RedisError) -> CacheError {
+    CacheError::Url { reason: cause.to_string().split(" - ").next().unwrap_or_default().into() }
 }
 
 /// A server's own words can quote a command, with the password in it, so only their code is told.

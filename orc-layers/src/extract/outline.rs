@@ -1,9 +1,12 @@
 //! What can be learnt of a module's globals. None of it refers to LLVM's memory.
+//!
+//! It is stored in caches: a change to it is one to their format.
 
 use orc_core::Name;
+use serde::{Deserialize, Serialize};
 
 /// The number of a function, variable, alias or indirect function in its module.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GlobalId(pub(crate) u32);
 
 impl GlobalId {
@@ -14,7 +17,7 @@ impl GlobalId {
 }
 
 /// A module, as far as it is known without reading a body.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Outline {
     /// Every global.
@@ -45,7 +48,7 @@ impl std::ops::Index<GlobalId> for Outline {
 }
 
 /// One global.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Entry {
     /// Its name in the IR, which may be empty.
@@ -75,7 +78,7 @@ pub struct Entry {
 }
 
 /// The kinds of global.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GlobalKind {
     /// A function.
     Function,
@@ -93,7 +96,7 @@ pub enum GlobalKind {
 }
 
 /// LLVM's linkages, as far as they differ for taking a module apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Linkage {
     /// Defined elsewhere.
     Declared,
@@ -110,7 +113,7 @@ pub enum Linkage {
 }
 
 /// Of several definitions of a name, a linker takes the greatest, and the first of equals.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Strength {
     /// It gives way to any other.
     Weak,
@@ -124,7 +127,7 @@ pub enum Strength {
 }
 
 /// A function's wish.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Inlining {
     /// To be inlined at every level.
     Always,
@@ -135,7 +138,7 @@ pub enum Inlining {
 }
 
 /// What is in a definition.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Contents {
     /// The size of a function.
@@ -153,7 +156,7 @@ pub struct Contents {
 }
 
 /// A direct call.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Call {
     /// What is called.
