@@ -1,6 +1,7 @@
 //! What a language runtime asks of the JIT, in every mode.
 
 mod calls;
+mod command;
 mod endurance;
 mod levels;
 mod libraries;

@@ -13,8 +13,12 @@ mod extract;
 mod help;
 mod inputs;
 mod link;
+#[cfg(feature = "llvm")]
+mod progress;
 mod run;
+mod spans;
 mod stats;
+mod trace;
 
 use std::ffi::c_int;
 use std::io::Write;

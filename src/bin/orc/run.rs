@@ -3,6 +3,7 @@
 use std::ffi::{CString, OsString, c_int};
 use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -13,8 +14,8 @@ use orc_jit::orc_core::Executor;
 use orc_jit::orc_link::Remote;
 use orc_jit::{Address, Error, FailureHandler};
 
-use crate::executor;
 use crate::inputs::Inputs;
+use crate::{executor, spans, stats, trace};
 
 /// Run the inputs as one program
 ///
@@ -46,6 +47,10 @@ pub(crate) struct Run {
     #[arg(long)]
     stats: bool,
 
+    /// Write what each thread did to FILE, which Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+
     /// The program's own arguments
     #[arg(last = true, value_name = "ARG")]
     arguments: Vec<OsString>,
@@ -67,6 +72,7 @@ fn give_up(error: &Error, remote: Option<&Remote>) -> Option<Address> {
     remote.inspect(|remote| executor::flush(remote));
     // SAFETY: null stands for every stream.
     unsafe { libc::fflush(std::ptr::null_mut()) };
+    trace::finish();
     let status = crate::complain(error.clone().into());
     // SAFETY: it has no preconditions.
     unsafe { libc::_exit(status) }
@@ -74,9 +80,9 @@ fn give_up(error: &Error, remote: Option<&Remote>) -> Option<Address> {
 
 impl Run {
     pub(crate) fn execute(mut self, matches: &ArgMatches) -> Result<c_int> {
-        if self.stats {
-            crate::stats::report_at_exit()?;
-        }
+        let trace = self.trace.as_ref().map(|path| trace::start(path, &self.inputs.files));
+        let sinks = trace.into_iter().chain(self.stats.then(stats::report_at_exit));
+        spans::send_to(sinks.collect::<Result<_>>()?)?;
         let name = self.inputs.files.iter().take(1).map(OsString::from);
         let arguments =
             name.chain(self.arguments).map(|argument| CString::new(argument.into_vec()));
@@ -94,12 +100,18 @@ impl Run {
         let builder = builder.on_failure(unsafe {
             FailureHandler::new(move |error| give_up(error, place.as_deref()))
         });
+        #[cfg(feature = "llvm")]
+        let (builder, progress) = crate::progress::Progress::watch(builder);
         // The program's threads and exit handlers may run until the very end.
         let jit = ManuallyDrop::new(builder.build()?);
         crate::advice::consult(&jit);
         // SAFETY: running this program is what the user has asked for.
-        let returned =
-            unsafe { jit.run_program(self.inputs.open(matches)?, &self.inputs.entry, arguments) };
+        let program =
+            unsafe { jit.prepare_program(self.inputs.open(matches)?, &self.inputs.entry) };
+        #[cfg(feature = "llvm")]
+        drop(progress);
+        // SAFETY: likewise.
+        let returned = program.and_then(|program| unsafe { program.run(arguments) });
         match remote {
             Some(remote) => executor::finish(&remote, returned),
             None => Ok(returned?),

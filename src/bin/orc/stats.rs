@@ -8,10 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use orc_jit::orc_core::fork::Lock;
-use tracing::field::{Field, Visit};
-use tracing::{Event, Metadata, Subscriber, span};
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
-use tracing_subscriber::registry::{LookupSpan, Registry};
+
+use crate::spans::{Record, Sink};
 
 /// The spans to report. None is ever inside another.
 const STAGES: [&str; 7] =
@@ -25,60 +23,25 @@ static BEGINNING: OnceLock<(Instant, u32)> = OnceLock::new();
 /// How many functions have been compiled, by what the events say of them.
 static FUNCTIONS: Lock<BTreeMap<String, u64>> = Lock::new(BTreeMap::new());
 
-/// An event with a number of `functions`.
-#[derive(Default)]
-struct Batch {
-    functions: u64,
-    details: Vec<String>,
-}
-
-impl Visit for Batch {
-    fn record_u64(&mut self, _: &Field, functions: u64) {
-        self.functions = functions;
+fn gather(Record { name, duration, fields, .. }: &Record) {
+    let stage = STAGES.iter().position(|stage| stage == name);
+    if let Some((stage, duration)) = stage.zip(*duration) {
+        SPENT[stage].fetch_add(duration.as_nanos() as u64, Relaxed);
     }
-
-    fn record_debug(&mut self, field: &Field, value: &dyn std::fmt::Debug) {
-        self.details.push(format!("{field}: {value:?}"));
+    let (count, details): (Vec<_>, Vec<_>) = fields.iter().partition(|it| it.0 == "functions");
+    if let Some(count) = count.first().and_then(|(_, count)| count.parse::<u64>().ok()) {
+        let details: Vec<_> =
+            details.iter().map(|(key, value)| format!("{key}: {value}")).collect();
+        *FUNCTIONS.lock().entry(details.join(", ")).or_default() += count;
     }
 }
 
-struct Stopwatch;
-
-fn stage(metadata: &Metadata<'_>) -> Option<usize> {
-    STAGES.iter().position(|stage| *stage == metadata.name())
-}
-
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Stopwatch {
-    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        stage(metadata).is_some() || metadata.fields().field("functions").is_some()
-    }
-
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut batch = Batch::default();
-        event.record(&mut batch);
-        *FUNCTIONS.lock().entry(batch.details.join(", ")).or_default() += batch.functions;
-    }
-
-    fn on_enter(&self, id: &span::Id, context: Context<'_, S>) {
-        context.span(id).map(|span| span.extensions_mut().replace(Instant::now()));
-    }
-
-    fn on_exit(&self, id: &span::Id, context: Context<'_, S>) {
-        if let Some(span) = context.span(id)
-            && let Some((stage, began)) =
-                stage(span.metadata()).zip(span.extensions().get::<Instant>())
-        {
-            SPENT[stage].fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
-        }
-    }
-}
-
-pub(crate) fn report_at_exit() -> anyhow::Result<()> {
+/// Returns what gathers the figures.
+pub(crate) fn report_at_exit() -> anyhow::Result<Sink> {
     BEGINNING.get_or_init(|| (Instant::now(), std::process::id()));
-    tracing::subscriber::set_global_default(Registry::default().with(Stopwatch))?;
     // SAFETY: the handler is ours and does not unwind.
     anyhow::ensure!(unsafe { libc::atexit(report) } == 0, "cannot register an exit handler");
-    Ok(())
+    Ok(Box::new(gather))
 }
 
 extern "C" fn report() {
