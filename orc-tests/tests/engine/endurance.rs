@@ -67,6 +67,8 @@ fn stays_flat(test: &str, mode: Mode, rounds: u64) {
             "--include-ignored",
             "--nocapture",
         ]);
+        // What waits in a thread's cache of freed blocks would count as in use.
+        command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
         let output = command.env(ALONE, "").output().unwrap();
         let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         print!("{report}");
