@@ -1,15 +1,16 @@
 //! Sharing LLVM's process-wide handlers of fatal errors with its other users.
 //!
 //! Ours are installed only while one of our threads is inside LLVM. An error on any other thread
-//! goes to the handler that ours displaced, and that handler is put back afterwards.
+//! goes to the handler that ours displaced, and that handler is put back afterwards. Of
+//! several [copies](super::copies) of this crate, one does that for all.
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 use std::io::Write;
 use std::ptr;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use orc_core::fork::Lock;
-
+use super::copies::keeper;
 use super::enter::abandon;
 use super::shim::{self, FatalHandler};
 use super::variables::{Snapshot, Variable};
@@ -19,6 +20,14 @@ type Setter = unsafe extern "C" fn(Option<FatalHandler>, *mut c_void);
 
 /// A function and its first argument, as addresses. Zero is LLVM's default behaviour.
 type Handler = [usize; 2];
+
+/// Abandons the thread's work in one copy of this crate, for the reason given.
+pub(super) type Escape = unsafe extern "C" fn(*const c_char);
+
+thread_local! {
+    /// That of the copy that this thread entered last.
+    static ESCAPE: Cell<Option<Escape>> = const { Cell::new(None) };
+}
 
 const FATAL: usize = 0;
 const ALLOCATION: usize = 1;
@@ -30,7 +39,8 @@ struct State {
     hooks: [Hook; 2],
 }
 
-static STATE: Lock<State> = Lock::new(State {
+/// Not a `fork::Lock`: a fork could shut that while it still waits for another copy's work.
+static STATE: Mutex<State> = Mutex::new(State {
     threads_inside: 0,
     searched: false,
     hooks: [
@@ -38,6 +48,10 @@ static STATE: Lock<State> = Lock::new(State {
         Hook::new(shim::orc_set_allocation_handler, handle::<ALLOCATION>),
     ],
 });
+
+fn state() -> MutexGuard<'static, State> {
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// One of LLVM's places for a handler.
 struct Hook {
@@ -102,41 +116,56 @@ unsafe fn as_function(address: usize) -> Option<FatalHandler> {
 }
 
 /// Keeps our handlers installed.
-pub(super) struct Handlers(());
+pub(super) struct Handlers(Option<Escape>);
 
 impl Handlers {
     pub(super) fn install() -> Self {
-        let state = &mut *STATE.lock();
-        if !std::mem::replace(&mut state.searched, true) {
-            let before = Snapshot::of_llvm();
-            state.hooks.iter_mut().for_each(|hook| hook.locate(&before));
-        }
-        state.hooks.iter_mut().for_each(|hook| hook.install(state.threads_inside == 0));
-        state.threads_inside += 1;
-        Self(())
+        Self((keeper().arrive)(escape))
     }
 }
 
 impl Drop for Handlers {
     fn drop(&mut self) {
-        let mut state = STATE.lock();
-        state.threads_inside -= 1;
-        if state.threads_inside == 0 {
-            state.hooks.iter().for_each(Hook::restore);
-        }
+        (keeper().depart)(self.0);
     }
+}
+
+pub(super) extern "C" fn arrive(escape: Escape) -> Option<Escape> {
+    let state = &mut *state();
+    if !std::mem::replace(&mut state.searched, true) {
+        let before = Snapshot::of_llvm();
+        state.hooks.iter_mut().for_each(|hook| hook.locate(&before));
+    }
+    state.hooks.iter_mut().for_each(|hook| hook.install(state.threads_inside == 0));
+    state.threads_inside += 1;
+    ESCAPE.replace(Some(escape))
+}
+
+pub(super) extern "C" fn depart(outer: Option<Escape>) {
+    ESCAPE.set(outer);
+    let mut state = state();
+    state.threads_inside -= 1;
+    if state.threads_inside == 0 {
+        state.hooks.iter().for_each(Hook::restore);
+    }
+}
+
+unsafe extern "C" fn escape(reason: *const c_char) {
+    // SAFETY: LLVM passes a string that outlives the call.
+    abandon(|| excerpt(&String::from_utf8_lossy(unsafe { shim::borrow_c_string(reason) })));
 }
 
 unsafe extern "C" fn handle<const HOOK: usize>(_: *mut c_void, reason: *const c_char, crash: bool) {
     thread_local! {
-        /// Two copies of this library can each have displaced the other.
+        /// Another handler that forwards can have displaced ours, and been displaced by it.
         static FORWARDING: Cell<bool> = const { Cell::new(false) };
     }
-    // SAFETY: LLVM passes a string that outlives the call.
-    let text = String::from_utf8_lossy(unsafe { shim::borrow_c_string(reason) });
-    abandon(|| excerpt(&text));
+    if let Some(escape) = ESCAPE.get() {
+        // SAFETY: the reason is LLVM's.
+        unsafe { escape(reason) };
+    }
 
-    let [function, data] = STATE.lock().hooks[HOOK].displaced;
+    let [function, data] = state().hooks[HOOK].displaced;
     // SAFETY: this is the call that LLVM would have made.
     unsafe {
         if let Some(displaced) = as_function(function)
@@ -148,6 +177,8 @@ unsafe extern "C" fn handle<const HOOK: usize>(_: *mut c_void, reason: *const c_
     }
     // The error is somebody else's and has no handler, so do as LLVM does without one. It ends the
     // process itself after a fatal error, but not after a failed allocation.
+    // SAFETY: LLVM passes a string that outlives the call.
+    let text = String::from_utf8_lossy(unsafe { shim::borrow_c_string(reason) });
     let _ = writeln!(std::io::stderr(), "LLVM ERROR: {text}");
     if HOOK == ALLOCATION {
         std::process::abort();

@@ -9,6 +9,7 @@ use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::*;
 
+use super::copies::keeper;
 use super::{Constructs, Ir, shim};
 use crate::error::excerpt;
 use crate::{CodeModel, Error, Level, TargetOptions};
@@ -240,7 +241,7 @@ fn find_target(triple: &CStr) -> Option<LLVMTargetRef> {
     let host = crate::Target::host();
     let native = Platform::of(host.triple()).architecture;
     let wanted = Platform::of(&triple.to_string_lossy()).architecture;
-    // SAFETY: registering twice is harmless, and the message is ours.
+    // SAFETY: the triple is a C string, and the message is ours.
     unsafe {
         let look_up = |triple: &CStr| {
             let (mut target, mut message) = (ptr::null_mut(), ptr::null_mut());
@@ -249,21 +250,33 @@ fn find_target(triple: &CStr) -> Option<LLVMTargetRef> {
             (!failed).then_some(target)
         };
         let has_native = HAS_NATIVE.get_or_init(|| {
-            LLVM_InitializeNativeTarget();
-            LLVM_InitializeNativeAsmPrinter();
-            LLVM_InitializeNativeAsmParser();
+            (keeper().register)(register_native);
             // If we were cross-compiled, LLVM's headers may have called another back end native.
             CString::new(host.triple()).is_ok_and(|triple| look_up(&triple).is_some())
         });
         if wanted != native || !has_native {
-            ALL.call_once(|| {
-                LLVM_InitializeAllTargetInfos();
-                LLVM_InitializeAllTargets();
-                LLVM_InitializeAllTargetMCs();
-                LLVM_InitializeAllAsmPrinters();
-                LLVM_InitializeAllAsmParsers();
-            });
+            ALL.call_once(|| (keeper().register)(register_all));
         }
         look_up(triple)
+    }
+}
+
+extern "C" fn register_native() {
+    // SAFETY: registering twice is harmless, and the keeper lets one thread do it at a time.
+    unsafe {
+        LLVM_InitializeNativeTarget();
+        LLVM_InitializeNativeAsmPrinter();
+        LLVM_InitializeNativeAsmParser();
+    }
+}
+
+extern "C" fn register_all() {
+    // SAFETY: likewise.
+    unsafe {
+        LLVM_InitializeAllTargetInfos();
+        LLVM_InitializeAllTargets();
+        LLVM_InitializeAllTargetMCs();
+        LLVM_InitializeAllAsmPrinters();
+        LLVM_InitializeAllAsmParsers();
     }
 }

@@ -6,6 +6,7 @@ mod calls;
 mod child;
 mod contents;
 mod context;
+mod copies;
 mod copy;
 mod declare;
 mod enter;

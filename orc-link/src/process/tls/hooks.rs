@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use super::{arch, blocks, destructors, modules, threads};
+use super::{arch, blocks, destructors, threads};
 
 const NO_KEY: libc::pthread_key_t = !0;
 
@@ -35,7 +35,8 @@ pub(super) fn watch_this_thread() {
 
 fn exit_key() -> Option<libc::pthread_key_t> {
     if EXIT_KEY.load(Acquire) == NO_KEY {
-        stay_loaded();
+        // Threads will call this library when they end.
+        orc_core::stay_loaded();
         let mut key = NO_KEY;
         // SAFETY: the destructor stays loaded, and a key that lost the race is known to nobody.
         unsafe {
@@ -53,16 +54,4 @@ fn exit_key() -> Option<libc::pthread_key_t> {
 extern "C" fn thread_ends(_: *mut c_void) {
     destructors::release_stranded();
     blocks::thread_ends();
-}
-
-/// Keeps `dlclose` from unmapping the library that we are part of, since threads will call it when
-/// they end.
-fn stay_loaded() {
-    let Some(ours) = modules::containing(thread_ends as *const c_void) else { return };
-    let executable = modules::containing(modules::executable_headers());
-    if executable.is_none_or(|executable| executable.dli_fbase != ours.dli_fbase) {
-        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
-        // SAFETY: the name is a C string, and nothing is loaded.
-        unsafe { libc::dlopen(ours.dli_fname, flags) };
-    }
 }

@@ -110,7 +110,7 @@ pub(super) fn containing(address: *const c_void) -> Option<libc::Dl_info> {
 }
 
 /// The executable's program headers.
-pub(super) fn executable_headers() -> *const c_void {
+fn executable_headers() -> *const c_void {
     // SAFETY: always safe to call.
     unsafe { libc::getauxval(libc::AT_PHDR) as *const c_void }
 }
