@@ -33,7 +33,7 @@ pub(crate) fn check(sh: &Shell) -> Result<()> {
     let mut published =
         MetadataCommand::new().current_dir(sh.current_dir()).no_deps().exec()?.packages;
     published.retain(|package| package.publish.is_none());
-    let scratch = sh.create_temp_dir()?;
+    let scratch = tempfile::tempdir()?;
     let checks =
         Checks { sh, toolchain: Toolchain::install(sh)?, published, scratch: scratch.path() };
 
