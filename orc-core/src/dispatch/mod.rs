@@ -12,7 +12,7 @@ mod spawn;
 use std::sync::Weak;
 
 pub use pool::ThreadPool;
-pub use spawn::spawn_deaf;
+pub use spawn::{STACK_SIZE, spawn_deaf};
 
 use crate::Cost;
 use crate::session::Shared;

@@ -4,8 +4,9 @@ use std::mem::MaybeUninit;
 
 use crate::sync::thread::{Builder, JoinHandle};
 
-/// What a main thread usually has.
-const STACK_SIZE: usize = 8 << 20;
+/// The size of each stack that is made for users' code or for a JIT's work, which is what a main
+/// thread usually has. Only the pages that are touched cost memory.
+pub const STACK_SIZE: usize = 8 << 20;
 
 /// Signals that concern the very thread that gets them: its faults.
 const OWN_SIGNALS: [libc::c_int; 6] =

@@ -4,9 +4,6 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::mem::MaybeUninit;
 
-/// What a main thread usually has. Only the pages that are touched cost memory.
-pub(super) const STACK_SIZE: usize = 8 << 20;
-
 /// The signals that a thread blocks.
 #[derive(Clone, Copy)]
 pub(super) struct Mask(libc::sigset_t);

@@ -21,14 +21,11 @@ use corosensei::stack::DefaultStack;
 use orc_core::fork::Lock;
 use orc_core::{
     Address, Allocation, BoxError, ExecutorError, Extent, FailureHandler, FirstCall, Landing,
-    Memory, MemoryRequest, Segment, Segments, Stubs, Write,
+    Memory, MemoryRequest, STACK_SIZE, Segment, Segments, Stubs, Write,
 };
 
 pub(crate) use self::ahead::bind_all;
 use super::errno;
-
-/// What a main thread usually has. Only the pages that are touched cost memory.
-const STACK_SIZE: usize = 8 << 20;
 
 /// The most stubs in a block, all of which can reach its header on every architecture.
 const MOST_STUBS: usize = 1 << 22;

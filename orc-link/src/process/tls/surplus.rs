@@ -5,19 +5,14 @@
 //! library of our own making, which has no code and asks for just what is needed.
 
 use std::alloc::Layout;
-use std::ffi::CString;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::mem::offset_of;
-use std::os::fd::AsRawFd;
+use std::io;
+use std::mem::{ManuallyDrop, offset_of};
 
 use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Rela, PT_DYNAMIC, PT_GNU_STACK, PT_LOAD, PT_TLS};
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::param::page_size;
 
 use super::arch;
-use crate::process::arch::ELF_MACHINE;
-use crate::process::loader::SharedObject;
+use crate::process::synthetic;
 
 const DT_NULL: usize = 0;
 const DT_STRTAB: usize = 5;
@@ -75,23 +70,7 @@ impl Library {
             // Without this the loader would make every stack executable.
             segment(PT_GNU_STACK, 0, 0, 16),
         ];
-        let header = Elf64_Ehdr {
-            // 64-bit, little-endian, version 1.
-            e_ident: *b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0",
-            e_type: libc::ET_DYN,
-            e_machine: ELF_MACHINE,
-            e_version: libc::EV_CURRENT,
-            e_entry: 0,
-            e_phoff: offset_of!(Self, segments) as u64,
-            e_shoff: 0,
-            e_flags: 0,
-            e_ehsize: size_of::<Elf64_Ehdr>() as u16,
-            e_phentsize: size_of::<Elf64_Phdr>() as u16,
-            e_phnum: segments.len() as u16,
-            e_shentsize: 0,
-            e_shnum: 0,
-            e_shstrndx: 0,
-        };
+        let header = synthetic::header(segments.len() as u16);
         let relocation = Elf64_Rela {
             r_offset: offset_of!(Self, answer) as u64,
             r_info: arch::THREAD_POINTER_RELOCATION,
@@ -110,33 +89,12 @@ impl Surplus {
     /// Takes room for `block` from the loader. No lock of ours may be held.
     pub(super) fn take(block: Layout) -> io::Result<Self> {
         let block_start = size_of::<Library>().next_multiple_of(block.align());
-        let mut file = File::from(memfd_create("orc-static-tls", MemfdFlags::CLOEXEC)?);
-        file.write_all(Library::new(block_start, block).as_bytes())?;
-        file.set_len((block_start + block.size()) as u64)?;
-
-        let base = load(file)?;
+        let mut contents = Library::new(block_start, block).as_bytes().to_vec();
+        contents.resize(block_start + block.size(), 0);
+        // SAFETY: the library has no code.
+        let base = ManuallyDrop::new(unsafe { synthetic::load(&contents) }?).displacement();
         // SAFETY: the library is mapped at `base`, and is never unloaded.
         let offset = unsafe { (*std::ptr::with_exposed_provenance::<Library>(base)).answer };
         Ok(Self { offset, template: base + block_start })
     }
-}
-
-/// Loads the library for good, and returns its address.
-fn load(file: File) -> io::Result<usize> {
-    // Not through `self`, which a debugger that reads this name would take to mean the debugger.
-    let mut directory = format!("/proc/{}/fd/", fs::read_link("/proc/self")?.display());
-    let path = loop {
-        let path = format!("{directory}{}", file.as_raw_fd());
-        // The loader answers a name that it knows with the library that it already has.
-        if SharedObject::already_loaded(&CString::new(path.as_str())?).is_none() {
-            break path;
-        }
-        directory.push_str("./");
-    };
-    // SAFETY: the library has no code.
-    let library = unsafe { SharedObject::open(path.as_ref()) }.map_err(io::Error::other)?;
-    let address = library.displacement();
-    // The descriptor's number is part of the name, so it must not pass to another file.
-    std::mem::forget((library, file));
-    Ok(address)
 }

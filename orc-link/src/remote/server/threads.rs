@@ -11,7 +11,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use crate::process::countdown::is_watching;
-use crate::remote::signals::{Mask, STACK_SIZE};
+use crate::remote::signals::Mask;
 
 static MAIN_IS_BUSY: AtomicBool = AtomicBool::new(false);
 
@@ -45,7 +45,7 @@ impl Runner {
             mask.apply();
             job(&|| ());
         };
-        std::thread::Builder::new().stack_size(STACK_SIZE).spawn(work).map(drop)
+        std::thread::Builder::new().stack_size(orc_core::STACK_SIZE).spawn(work).map(drop)
     }
 }
 
