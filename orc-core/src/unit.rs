@@ -152,15 +152,6 @@ pub enum Set {
     Readers(Name),
 }
 
-impl Set {
-    /// The set that a unit joins by referring to `symbol`, if that is `__start_NAME` or
-    /// `__stop_NAME`.
-    pub fn readers_of_bound(symbol: &[u8]) -> Option<Self> {
-        let table = symbol.strip_prefix(b"__start_").or_else(|| symbol.strip_prefix(b"__stop_"))?;
-        Some(Self::Readers(Name::new(table)))
-    }
-}
-
 #[cfg(feature = "serde")]
 impl serde::Serialize for Flags {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -39,24 +39,26 @@ pub(crate) fn assemble(ir: Ir<'_>) -> Result<Option<Vec<u8>>, Error> {
 
 /// The global symbols and the sections of an object.
 #[derive(Default)]
-pub(crate) struct Contents<'a> {
+pub(crate) struct Contents {
     pub(crate) symbols: Vec<Declaration>,
     pub(crate) needs: Vec<Name>,
-    pub(crate) sections: Vec<&'a [u8]>,
+    /// As IR names them.
+    pub(crate) sections: Vec<Vec<u8>>,
 }
 
-impl<'a> Contents<'a> {
-    pub(crate) fn read(object: &'a [u8], naming: Naming) -> Result<Self, Error> {
+impl Contents {
+    pub(crate) fn read(object: &[u8], naming: Naming) -> Result<Self, Error> {
         Self::try_read(object, naming).map_err(|error| Error::Diagnostic {
             message: format!("module-level assembly gives an unreadable object: {error}"),
         })
     }
 
-    fn try_read(object: &'a [u8], naming: Naming) -> object::Result<Self> {
+    fn try_read(object: &[u8], naming: Naming) -> object::Result<Self> {
         let file = object::File::parse(object)?;
         let mut contents = Self::default();
         for section in file.sections().filter(|section| section.size() > 0) {
-            contents.sections.push(section.name_bytes()?);
+            let parts = section.segment_name_bytes()?.into_iter().chain([section.name_bytes()?]);
+            contents.sections.push(parts.collect::<Vec<_>>().join(&b','));
         }
         let grouped: Vec<_> = file.comdats().flat_map(|group| group.sections()).collect();
         for symbol in file.symbols().filter(ObjectSymbol::is_global) {

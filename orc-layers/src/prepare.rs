@@ -45,7 +45,18 @@ pub(crate) fn retarget(ir: Ir<'_>, target: &Target, machine: &Machine) -> Result
     if pointers.is_some() && pointers != ir.pointer_format() {
         return Err(Error::WrongTarget { module: layout, target: ir.layout() });
     }
+    if target.triple().contains("-apple-") {
+        inline_stack_probes(ir);
+    }
     check_cpus(ir, machine)
+}
+
+/// Apple's Clang has every arm64 function probe its stack by a call, which is fatal to LLVM.
+fn inline_stack_probes(ir: Ir<'_>) {
+    const KEY: &str = "probe-stack";
+    for function in ir.functions().filter(|it| it.text_attribute(KEY) == b"__chkstk_darwin") {
+        function.set_text_attribute(KEY, b"inline-asm");
+    }
 }
 
 /// Deals with the CPUs and features that LLVM does not know, before it prints a complaint.

@@ -11,7 +11,7 @@ use crate::llvm::{Attribute, Function, Global, Ir, Kind, Platform};
 use crate::{Error, assembly};
 
 /// Sections whose contents run at start or end. A priority may follow the name, after a dot.
-const INITIALIZER_SECTIONS: [&str; 11] = [
+const INITIALIZER_SECTIONS: [&str; 9] = [
     ".preinit_array",
     ".init_array",
     ".fini_array",
@@ -21,9 +21,6 @@ const INITIALIZER_SECTIONS: [&str; 11] = [
     ".fini",
     "__DATA,__mod_init_func",
     "__DATA,__mod_term_func",
-    // As an object names them.
-    "__mod_init_func",
-    "__mod_term_func",
 ];
 
 /// Starts a name in IR that goes into the object as it is.
@@ -67,14 +64,8 @@ impl Summary {
             }
         } else if global.is_emitted() {
             self.add_section(global.section());
-            if !global.is_local() && !name.is_empty() {
-                let declaration = declare(global, naming.of_global(name));
-                // For Mach-O, LLVM makes a weak alias local to its object.
-                let is_weak_alias =
-                    global.kind() == Kind::Alias && declaration.flags.contains(Flags::WEAK);
-                if !(naming.is_mach_o && is_weak_alias) {
-                    self.symbols.push(declaration);
-                }
+            if !naming.is_local(global) {
+                self.symbols.push(declare(global, naming.of_global(name)));
             }
         } else if !name.is_empty() {
             self.sets.extend(Set::readers_of_bound(name));
@@ -89,14 +80,12 @@ impl Summary {
             matches!(name.strip_prefix(section.as_bytes()), Some([] | [b'.' | b',', ..]))
         };
         let set = if INITIALIZER_SECTIONS.iter().any(runs) {
-            Set::Initializers
-        } else if is_c_identifier(name) {
-            Set::Named(Name::new(name))
+            Some(Set::Initializers)
         } else {
-            return;
+            Set::contributors_to(name)
         };
-        if self.sets.last() != Some(&set) {
-            self.sets.push(set);
+        if self.sets.last() != set.as_ref() {
+            self.sets.extend(set);
         }
     }
 
@@ -112,12 +101,6 @@ impl Summary {
         self.needs.retain(|name| defined.insert(name.clone()));
         Ok(())
     }
-}
-
-/// Linkers mark the bounds of such sections with `__start_` and `__stop_` symbols.
-fn is_c_identifier(name: &[u8]) -> bool {
-    name.first().is_some_and(|first| !first.is_ascii_digit())
-        && name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 fn declare(global: Global<'_>, name: Name) -> Declaration {
@@ -196,6 +179,14 @@ impl Naming {
             triple => Platform::of(triple).is_mach_o(),
         };
         Self { is_mach_o }
+    }
+
+    /// Whether other objects will have no name for a definition.
+    pub(crate) fn is_local(self, global: Global<'_>) -> bool {
+        // For Mach-O, LLVM makes a weak alias local to its object.
+        let is_weak_alias =
+            || global.kind() == Kind::Alias && global.linkage() != LLVMExternalLinkage;
+        global.is_local() || global.name().is_empty() || (self.is_mach_o && is_weak_alias())
     }
 
     pub(crate) fn of_global(self, name: &[u8]) -> Name {

@@ -56,7 +56,7 @@ pub enum LinkError {
         /// Why not.
         problem: Problem,
     },
-    /// `__start_` and `__stop_` symbols cannot enclose all contributions to a section.
+    /// The symbols for its start and its end cannot enclose all contributions to a section.
     #[error(
         "the contributions to section {section} do not lie side by side: it holds code, has \
          outgrown its room, comes from inline assembly in IR, or was in use before the code that \

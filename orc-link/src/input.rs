@@ -16,6 +16,8 @@ pub(crate) struct Input {
     pub(crate) sections: Vec<Section>,
     pub(crate) symbols: Vec<Symbol>,
     pub(crate) relocations: Vec<Relocation>,
+    /// The options that the object wants added to the linker's command line, such as `-lz`.
+    pub(crate) linker_options: Option<Name>,
 }
 
 /// A name, not copied out of the file unless it has to be.
@@ -84,7 +86,7 @@ pub(crate) enum Role {
     Fragment(Phase),
     /// It holds strings of bytes, each ending with a zero, that may share memory with others.
     Strings,
-    /// It has a name that `__start_` and `__stop_` symbols can refer to.
+    /// It has a name by which symbols can refer to its start and its end.
     Collected,
     /// The same, and it goes with other objects' sections, in the contribution of this number.
     Contribution(u32),
@@ -334,8 +336,16 @@ impl Input {
         Declaration::new(self.name(&symbol.name), flags).with_size(symbol.size)
     }
 
+    /// What errors call the object. An object cannot load libraries, so whoever finds its symbols
+    /// missing is told which it wanted.
+    fn origin(&self) -> Name {
+        let name = self.object.name();
+        let Some(options) = &self.linker_options else { return name.clone() };
+        Name::new([name.as_bytes(), b" (which asks for ", options.as_bytes(), b")"].concat())
+    }
+
     pub(crate) fn interface(&self) -> Interface {
-        let mut interface = Interface::new(self.object.name());
+        let mut interface = Interface::new(self.origin());
         for symbol in &self.symbols {
             if symbol.is_global_definition() {
                 interface.declare(self.declaration(symbol));

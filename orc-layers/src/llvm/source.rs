@@ -100,7 +100,7 @@ impl Source {
                         symbol: naming.of_global(global.name()),
                         name: global.name().into(),
                         kind,
-                        linkage: linkage_of(global),
+                        linkage: linkage_of(global, naming),
                         strength: global.strength(),
                         address_space: LLVMGetPointerAddressSpace(LLVMTypeOf(raw)),
                         leader: group.map(|group| *groups.entry(group).or_insert(id)),
@@ -143,12 +143,12 @@ impl Source {
     }
 }
 
-fn linkage_of(global: Global<'_>) -> Linkage {
+fn linkage_of(global: Global<'_>, naming: Naming) -> Linkage {
     match global.linkage() {
         LLVMAvailableExternallyLinkage => Linkage::Template,
         _ if !global.is_emitted() => Linkage::Declared,
         _ if global.is_reserved() => Linkage::Reserved,
-        _ if global.is_local() || global.name().is_empty() => Linkage::Local,
+        _ if naming.is_local(global) => Linkage::Local,
         LLVMExternalLinkage | LLVMLinkOnceODRLinkage | LLVMWeakODRLinkage => Linkage::Exact,
         _ => Linkage::Replaceable,
     }

@@ -2,12 +2,13 @@
 
 mod elf;
 mod macho;
+mod shared;
 
 use std::borrow::Cow;
 
 pub(crate) use elf::debug::DebugInfo;
-pub(crate) use elf::shared::{Export, SharedLibrary};
 use orc_core::{Architecture, Error, Object};
+pub(crate) use shared::{Export, SharedLibrary};
 
 use crate::error::Result;
 use crate::input::{Input, Text};

@@ -1,4 +1,4 @@
-//! Sections that are collected across objects, between `__start_NAME` and `__stop_NAME`.
+//! Sections that are collected across objects, between the two symbols of a [`TableBound`].
 //!
 //! Objects are linked one by one, but these sections must lie side by side, in the order in which
 //! the objects were defined. So, if anything in the dylib refers to the bounds, each contributor
@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use orc_core::fork::Lock;
 use orc_core::{
     Address, Allocation, Dylib, Extent, Lookup, Name, Resolved, Responsibility, Scope, Segment,
-    Segments, Set, Write,
+    Segments, Set, TableBound, Write,
 };
 
 use super::Link;
@@ -84,10 +84,11 @@ impl Search {
     }
 }
 
-/// A reference to `__start_NAME` or `__stop_NAME`.
+/// A reference to the start or the end of a section.
 pub(super) struct Bound {
     symbol: usize,
     section: Name,
+    is_start: bool,
     last: Search,
 }
 
@@ -133,14 +134,15 @@ impl Link {
             if symbol.binding != Binding::Import || symbol.usage == Usage::None {
                 continue;
             }
-            let Some(Set::Readers(section)) = Set::readers_of_bound(input.text(&symbol.name))
+            let Some(TableBound { table: section, is_start, always_exists, .. }) =
+                TableBound::of(input.text(&symbol.name))
             else {
                 continue;
             };
             let last = Search::new(dylib, Set::Named(section.clone()), None);
-            if last.awaited.is_some() || numbers.contains_key(&section) {
+            if always_exists || last.awaited.is_some() || numbers.contains_key(&section) {
                 input.symbols[index].binding = Binding::Linker(LinkerSymbol::SectionBound);
-                self.bounds.push(Bound { symbol: index, section, last });
+                self.bounds.push(Bound { symbol: index, section, is_start, last });
             }
         }
         Ok(())
@@ -243,7 +245,7 @@ impl Link {
     }
 
     pub(super) fn bind_bounds(&mut self) -> Result<()> {
-        for Bound { symbol, section, last } in self.bounds.drain(..) {
+        for Bound { symbol, section, is_start, last } in self.bounds.drain(..) {
             let unforeseen =
                 self.contributions.iter().find(|c| c.name == section && c.member.is_none());
             let range = match (last.found, unforeseen) {
@@ -254,8 +256,6 @@ impl Link {
                 (Some(_), Some(_)) => None,
             };
             let range = range.ok_or(LinkError::ScatteredSection { section })?;
-            let is_start =
-                self.input.text(&self.input.symbols[symbol].name).starts_with(b"__start_");
             let address = if is_start { range.start } else { range.end };
             self.input.symbols[symbol].binding = Binding::Bound(address.into());
         }

@@ -1,9 +1,9 @@
 //! Archives, universal files, names, and what is refused.
 
-use crate::platform::{ARM64, PROGRAM_OUTPUT, Platform, X86_64};
+use crate::platform::{ARM64, PROGRAM_OUTPUT, Platform, X86_64, stdout};
 
 crate::for_each_platform! {
-    linking: ;
+    linking: dynamic_libraries;
     running: archives, universal_files;
 }
 
@@ -40,6 +40,35 @@ fn universal_files(platform: Platform) {
     );
     platform.run(&fixture, "main library").prints(PROGRAM_OUTPUT);
     platform.run(&fixture, "--whole-archive main library").refuses(&["missing"]);
+}
+
+fn dynamic_libraries(platform: Platform) {
+    let fixture = platform.build(
+        "//- library.c
+         int function(void) { return 1; }
+         int variable = 2;
+         _Thread_local int local = 3;
+         //- user.c
+         int function(void);
+         extern int variable;
+         extern _Thread_local int local;
+         int main(void) { return function() + variable + local; }
+         //- member.c
+         int function(void) { return 4; }",
+        "$CC -c library.c user.c member.c; $AR rc later.a member.o
+         ld64.lld-22 -dylib -arch $ARCH -platform_version macos 13 13 -undefined dynamic_lookup \\
+             library.o -o thin
+         llvm-lipo-22 -create thin -output universal",
+    );
+    for library in ["thin", "universal"] {
+        // The archive's member is needed only if the library is not seen to define its function.
+        let map = |inputs| stdout(&fixture, &format!("\"$ORC\" link --map user.o {inputs}"));
+        assert!(!map(format!("{library} later.a")).contains("member.o"));
+        assert!(map(format!("later.a {library}")).contains("member.o"));
+        if platform.name == X86_64.name {
+            platform.run(&fixture, &format!("user.o {library}")).refuses(&[library, "only macOS"]);
+        }
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use orc_tests::Fixture;
 
-use crate::platform::Platform;
+use crate::platform::{Platform, stdout};
 
 crate::for_each_platform! {
     linking: records_agree_with_the_assemblers;
@@ -43,12 +43,6 @@ fn build(platform: Platform) -> Fixture {
     let records = stdout(&fixture, "llvm-dwarfdump-22 --eh-frame shapes.o");
     assert!(records.matches(" FDE ").count() <= 2, "the shapes must have only compact entries");
     fixture
-}
-
-fn stdout(fixture: &Fixture, command: &str) -> String {
-    let outcome = fixture.sh(command);
-    assert!(outcome.status.success(), "{outcome}");
-    String::from_utf8(outcome.stdout).unwrap()
 }
 
 fn the_systems_unwinder_walks_through(platform: Platform) {

@@ -1,5 +1,6 @@
 //! Mach-O objects and IR for Darwin, linked by `orc` and run on Linux.
 
+mod conventions;
 mod damaged;
 mod files;
 mod frames;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use orc_jit::orc_core::{Architecture, BoxError, Executor};
 use orc_jit::orc_link::{DryRun, InProcess, Link, Remote, Stage};
 use orc_jit::{Input, Jit, Object};
-use orc_tests::{Fixture, Outcome, entries, own_file};
+use orc_tests::{Fixture, Outcome, entries, executor_command, own_file};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Platform {
@@ -62,6 +62,13 @@ impl Platform {
         fixture.orc(&format!("run {} {arguments}", option.unwrap_or_default()))
     }
 
+    /// The same, in a separate executor even if this process could run the code.
+    #[track_caller]
+    pub(crate) fn run_apart(self, fixture: &Fixture, arguments: &str) -> Outcome {
+        let command = self.executor_command().unwrap_or_else(|| executor_command().into());
+        fixture.orc(&format!("run --executor \"{command}\" {arguments}"))
+    }
+
     /// Links an object without running it, and returns the relocated sections by name.
     /// `place` may move its symbols first.
     pub(crate) fn link(
@@ -91,4 +98,11 @@ impl Platform {
         }
         Ok(std::mem::take(&mut sections.lock().unwrap()))
     }
+}
+
+/// What a command prints, which must succeed.
+pub(crate) fn stdout(fixture: &Fixture, command: &str) -> String {
+    let outcome = fixture.sh(command);
+    assert!(outcome.status.success(), "{outcome}");
+    String::from_utf8(outcome.stdout).unwrap()
 }

@@ -12,9 +12,12 @@ use crate::platform::{PROGRAM_OUTPUT, Platform};
 
 crate::for_each_platform! {
     linking: ;
-    running: objects, bitcode, far_apart, exceptions, implicit_imports, terminators,
+    running: objects, bitcode, on_demand, far_apart, exceptions, implicit_imports, terminators,
         thread_local_thunk_preserves_registers, mixed_with_elf;
 }
+
+const EXCEPTIONS_OUTPUT: &str =
+    "unwound\nunwound\ndestructor\nthread's destructor\nstatic destructor\n";
 
 fn objects(platform: Platform) {
     for flags in ["-O0 -g", "-O2", "-Os -fomit-frame-pointer -fstack-protector-all"] {
@@ -28,6 +31,33 @@ fn bitcode(platform: Platform) {
     for inputs in ["main.bc other.bc", "-O0 main.bc other.o"] {
         platform.run(&fixture, inputs).prints(PROGRAM_OUTPUT);
     }
+}
+
+/// Always in a separate executor, where a first call has to ask the JIT's process.
+fn on_demand(platform: Platform) {
+    let fixture = platform.build(
+        r#"//- hot.c
+           #include "check.h"
+           static _Thread_local unsigned calls;
+           __attribute__((noinline)) double step(double x) { return calls++, x / 2 + 1; }
+           int never(void) { __asm__("no such instruction"); return 0; }
+           int main(void) {
+               double x = 0;
+               for (int round = 0; round < 300000; round++) x = step(x);
+               CHECK(x == 2 && calls == 300000);
+           }"#,
+        "$CC -emit-llvm -c main.c other.c hot.c
+         $CC -std=c++17 -emit-llvm -c exceptions.cpp -o a
+         $CC -std=c++17 -emit-llvm -c exceptions.cpp -o b -DOTHER",
+    );
+    for mode in ["lazy", "tiered"] {
+        let run = |inputs| platform.run_apart(&fixture, &format!("--mode {mode} {inputs}"));
+        run("main.bc other.bc").prints(PROGRAM_OUTPUT);
+        run("a b -l:libstdc++.so.6").prints(EXCEPTIONS_OUTPUT);
+        run("hot.bc").prints("");
+    }
+    // So the function that is never called was never compiled.
+    platform.run_apart(&fixture, "hot.bc").refuses(&["hot.bc", "instruction"]);
 }
 
 /// Memory that puts each allocation a given distance beyond the last.
@@ -90,7 +120,7 @@ fn exceptions(platform: Platform) {
         let fixture = platform.build("", &format!("{compile} -o a; {compile} -DOTHER -o b"));
         for inputs in ["a b", "b a"] {
             (platform.run(&fixture, &format!("{inputs} -l:libstdc++.so.6")))
-                .prints("unwound\nunwound\ndestructor\nthread's destructor\nstatic destructor\n");
+                .prints(EXCEPTIONS_OUTPUT);
         }
     }
 }

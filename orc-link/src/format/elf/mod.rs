@@ -121,7 +121,8 @@ pub(super) fn read(object: Object, architecture: Architecture) -> Result<Reading
     }
     let sections = file.sections(header.section_strings_index(LE, &*bytes)?)?;
     let (symbols, relocations) = (Vec::new(), Vec::new());
-    let mut input = Input { object, arch: machine.arch, sections, symbols, relocations };
+    let mut input =
+        Input { object, arch: machine.arch, sections, symbols, relocations, linker_options: None };
     let symbol_count = file.read_symbols(&mut input)?;
     let position_dependent = file.read_relocations(&mut input, symbol_count)?;
     Ok(Reading { input, position_dependent })

@@ -2,6 +2,7 @@
 
 use object::read::elf::SectionHeader;
 use object::{LittleEndian as LE, SectionIndex, elf};
+use orc_core::Set;
 
 use super::File;
 use crate::error::Result;
@@ -142,14 +143,9 @@ fn role(name: &[u8], kind: elf::SectionType) -> Role {
         }
         b".init" => return Role::Fragment(Phase::Construct { priority: FRAGMENT }),
         b".fini" => return Role::Fragment(Phase::Destroy { priority: FRAGMENT }),
-        [first, ..] if !first.is_ascii_digit() && name.iter().all(is_identifier_byte) => {
-            return Role::Collected;
-        }
+        [b'.', ..] => return Role::None,
+        _ if Set::contributors_to(name).is_some() => return Role::Collected,
         _ => return Role::None,
     };
     Role::Pointers { phase, backwards }
-}
-
-fn is_identifier_byte(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || *byte == b'_'
 }

@@ -18,6 +18,7 @@ pub(super) static MACHINE: Machine = Machine {
     subtractor: macho::ARM64_RELOC_SUBTRACTOR,
     addend: Some(macho::ARM64_RELOC_ADDEND),
     frame,
+    own_builtins: &[],
     return_address: Dwarf::X30,
 };
 

@@ -8,6 +8,7 @@ mod arm64;
 mod compact;
 mod relocations;
 mod sections;
+pub(super) mod shared;
 mod subsections;
 mod symbols;
 mod thread_local;
@@ -17,7 +18,7 @@ mod x86_64;
 
 use object::read::macho::{MachHeader, Segment};
 use object::{LittleEndian as LE, macho};
-use orc_core::{Architecture, Object};
+use orc_core::{Architecture, Name, Object};
 
 use self::compact::Frame;
 use self::relocations::Rule;
@@ -44,6 +45,9 @@ struct Machine {
     /// Decodes the compact unwind encoding of the function with the given code.
     frame: fn(u32, &[u8]) -> Result<Option<Frame>>,
     return_address: gimli::Register,
+    /// Compilers' runtime functions that Darwin calls in a way of its own. They are imported with
+    /// `$darwin` after their names, so that no other system's are taken for them.
+    own_builtins: &'static [&'static [u8]],
 }
 
 static MACHINES: [&Machine; 2] = [&arm64::MACHINE, &x86_64::MACHINE];
@@ -79,16 +83,23 @@ pub(super) fn read(object: Object, architecture: Architecture) -> Result<Reading
         return Err(LinkError::Unsupported("linking an executable or a shared library".into()));
     }
     let mut file = File { bytes: &bytes, machine, sections: Vec::new(), symbols: &[] };
-    let mut table = None;
+    let (mut table, mut options) = (None, Vec::new());
     for command in header.load_commands(LE, &*bytes, 0)? {
         let command = command?;
         if let Some((segment, headers)) = command.segment_64()? {
             file.sections.extend(segment.sections(LE, headers)?);
         }
         table = table.or(command.symtab()?);
+        if command.cmd() == macho::LC_LINKER_OPTION {
+            let words = command.raw_data().get(size_of::<macho::LinkerOptionCommand<LE>>()..);
+            let words = words.unwrap_or_default().split(|&byte| byte == 0);
+            options.extend(words.filter(|word| !word.is_empty()));
+        }
     }
     let (sections, symbols, relocations) = (file.read_sections()?, Vec::new(), Vec::new());
-    let mut input = Input { object, arch: machine.arch, sections, symbols, relocations };
+    let linker_options = (!options.is_empty()).then(|| Name::new(options.join(&b' ')));
+    let mut input =
+        Input { object, arch: machine.arch, sections, symbols, relocations, linker_options };
     if let Some(table) = table {
         file.symbols = table.symbols::<Header, _>(LE, &*bytes)?.symbols();
         file.read_symbols(&mut input, table)?;

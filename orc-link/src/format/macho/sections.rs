@@ -2,7 +2,7 @@
 
 use object::read::macho::Section as _;
 use object::{LittleEndian as LE, macho};
-use orc_core::Name;
+use orc_core::{Name, Set};
 
 use super::{File, SectionHeader};
 use crate::error::Result;
@@ -44,7 +44,7 @@ impl<'a> File<'a> {
         if let Some(need) = unmet_need(header).filter(|_| size > 0) {
             return Err(LinkError::Unsupported(format!("{need} (section {name})")));
         }
-        let (kind, role) = purpose(header);
+        let (kind, role) = purpose(header, &name);
         Ok(Section { role, ..Section::new(Text::Made(name), kind, contents, size, align) })
     }
 
@@ -67,9 +67,16 @@ impl<'a> File<'a> {
     }
 }
 
+fn has(header: &SectionHeader, attribute: macho::SectionFlags) -> bool {
+    header.flags(LE).0 & attribute.0 != 0
+}
+
+pub(super) fn holds_code(header: &SectionHeader) -> bool {
+    has(header, macho::S_ATTR_PURE_INSTRUCTIONS) || has(header, macho::S_ATTR_SOME_INSTRUCTIONS)
+}
+
 /// Where a section goes and what else is done with it.
-fn purpose(header: &SectionHeader) -> (SectionKind, Role) {
-    let has = |attribute: macho::SectionFlags| header.flags(LE).0 & attribute.0 != 0;
+fn purpose(header: &SectionHeader, full_name: &Name) -> (SectionKind, Role) {
     let pointers = |phase| (SectionKind::Constants, Role::Pointers { phase, backwards: false });
     let name = [header.segment_name(), header.name()];
     let kind = match (header.section_type(LE), name) {
@@ -77,7 +84,7 @@ fn purpose(header: &SectionHeader) -> (SectionKind, Role) {
         _ if name == EH_FRAME || name == COMPACT_UNWIND => SectionKind::Unloaded,
         (macho::S_THREAD_LOCAL_VARIABLES, _) => SectionKind::Unloaded,
         (_, [b"__LLVM", _]) => SectionKind::Unloaded,
-        _ if has(macho::S_ATTR_DEBUG) => SectionKind::Unloaded,
+        _ if has(header, macho::S_ATTR_DEBUG) => SectionKind::Unloaded,
 
         (macho::S_MOD_INIT_FUNC_POINTERS, _) => {
             return pointers(Phase::Construct { priority: Phase::UNNUMBERED });
@@ -89,13 +96,13 @@ fn purpose(header: &SectionHeader) -> (SectionKind, Role) {
             SectionKind::ThreadLocal
         }
 
-        _ if has(macho::S_ATTR_PURE_INSTRUCTIONS) || has(macho::S_ATTR_SOME_INSTRUCTIONS) => {
-            SectionKind::Code
-        }
+        _ if holds_code(header) => SectionKind::Code,
         (_, [b"__TEXT" | b"__DATA_CONST", _] | [_, b"__const"]) => SectionKind::Constants,
         _ => SectionKind::Data,
     };
-    (kind, Role::None)
+    let is_table = !matches!(kind, SectionKind::Unloaded | SectionKind::ThreadLocal)
+        && Set::contributors_to(full_name.as_bytes()).is_some();
+    (kind, if is_table { Role::Collected } else { Role::None })
 }
 
 /// What would have to be done for the section to work, if loading and relocating it is not enough.

@@ -79,7 +79,7 @@ impl Subsections {
         let whole = input.sections[number as usize].clone();
         let divisible = divisible
             && whole.is_loaded()
-            && whole.role == Role::None
+            && matches!(whole.role, Role::None | Role::Collected)
             && whole.align <= MOST_PADDING;
         let together = |(a, _): &(Location, _), &(b, next): &(Location, usize)| {
             *a == b || has(&file.symbols[next], macho::N_ALT_ENTRY)

@@ -44,6 +44,9 @@ impl File<'_> {
             let spelled = names.text(offset)?;
             let is_global = !entry.is_stab() && entry.n_type().is_ext();
             let name = match input.text(&spelled) {
+                builtin if entry.is_undefined() && self.machine.own_builtins.contains(&builtin) => {
+                    Text::Made(Name::new([&c_name(builtin), &b"$darwin"[..]].concat()))
+                }
                 global if is_global => Text::Made(Name::new(c_name(global))),
                 [b'_', ..] => names.text(offset + 1)?,
                 // The assembler's label for the start of a section would hide a function's name.

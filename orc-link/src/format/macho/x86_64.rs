@@ -18,6 +18,8 @@ pub(super) static MACHINE: Machine = Machine {
     subtractor: macho::X86_64_RELOC_SUBTRACTOR,
     addend: None,
     frame,
+    // A 16-bit float travels in an integer register, where the System V ABI has a vector register.
+    own_builtins: &[b"___extendhfsf2", b"___truncsfhf2", b"___truncdfhf2"],
     return_address: Dwarf::RA,
 };
 

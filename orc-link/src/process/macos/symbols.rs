@@ -100,7 +100,11 @@ fn classify(address: Address) -> Absolute {
 fn find_each(names: &[Name], scope: Scope<'_>) -> Vec<Option<Absolute>> {
     let find = |name: &Name| match replacement(name.as_bytes()) {
         Some(ours) => Some(Absolute::function(ours)),
-        None => scope.find(&CString::new(name.as_bytes()).ok()?, None).map(classify),
+        None => {
+            // The suffix asks for Darwin's own version of a function, and here there is no other.
+            let name = name.as_bytes().strip_suffix(b"$darwin").unwrap_or(name.as_bytes());
+            scope.find(&CString::new(name).ok()?, None).map(classify)
+        }
     };
     let found = names.iter().map(find).collect();
     // The host must not find the message of a failed lookup waiting for it.

@@ -7,6 +7,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use orc_core::Address;
+use rustc_apfloat::ieee::{Double, Half, Single};
+use rustc_apfloat::{Float, FloatConvert};
 
 /// The name that the C library has for the same function.
 pub(super) fn usual_name(name: &CStr) -> &CStr {
@@ -22,8 +24,13 @@ pub(super) fn find(name: &[u8]) -> Option<Address> {
     let address = match name {
         b"_tlv_bootstrap" => thread_local_thunk as *const (),
         b"__stack_chk_guard" => stack_guard().as_ptr() as _,
+        // The first is arm64's name for it, and the second x86-64's.
+        b"__chkstk_darwin" | b"___chkstk_darwin" => probe_stack as _,
         b"__sincos_stret" => sine_and_cosine as _,
         b"__sincosf_stret" => single_sine_and_cosine as _,
+        b"__extendhfsf2$darwin" => half_to_single as _,
+        b"__truncsfhf2$darwin" => single_to_half as _,
+        b"__truncdfhf2$darwin" => double_to_half as _,
         b"memset_pattern4" => fill::<4> as _,
         b"memset_pattern8" => fill::<8> as _,
         b"memset_pattern16" => fill::<16> as _,
@@ -71,6 +78,54 @@ unsafe extern "C" fn thread_local_thunk() {
     )
 }
 
+/// Reads each page of the `rax` bytes below the caller's stack, so that a frame of that size cannot
+/// reach over a guard page. It runs in a prologue, and may change only the flags.
+#[cfg(target_arch = "x86_64")]
+#[unsafe(naked)]
+unsafe extern "C" fn probe_stack() {
+    naked_asm!(
+        ".cfi_startproc",
+        "endbr64",
+        "push rcx",
+        ".cfi_adjust_cfa_offset 8",
+        "xor ecx, ecx",
+        // `rcx` is how far below the caller's stack we have got.
+        "2:",
+        "add rcx, 4096",
+        "cmp rcx, rax",
+        "cmova rcx, rax",
+        "neg rcx",
+        "test [rsp + rcx + 16], al",
+        "neg rcx",
+        "cmp rcx, rax",
+        "jb 2b",
+        "pop rcx",
+        ".cfi_adjust_cfa_offset -8",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// The same, with the size in `x9`. Like any call, it may change `x16` and `x17` too.
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+unsafe extern "C" fn probe_stack() {
+    naked_asm!(
+        ".cfi_startproc",
+        "bti c",
+        "mov x16, xzr",
+        "2:",
+        "add x16, x16, #4096",
+        "cmp x16, x9",
+        "csel x16, x16, x9, lo",
+        "sub x17, sp, x16",
+        "ldrb wzr, [x17]",
+        "b.lo 2b",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
 /// The value that stack protectors check. Its first byte is zero, which stops a runaway string.
 fn stack_guard() -> &'static AtomicU64 {
     static GUARD: AtomicU64 = AtomicU64::new(0);
@@ -89,6 +144,22 @@ extern "C" fn sine_and_cosine(angle: f64) -> Pair<f64> {
 
 extern "C" fn single_sine_and_cosine(angle: f32) -> Pair<f32> {
     Pair(angle.sin(), angle.cos())
+}
+
+fn convert<From: FloatConvert<To>, To: Float>(bits: impl Into<u128>) -> u128 {
+    From::from_bits(bits.into()).convert(&mut false).value.to_bits()
+}
+
+extern "C" fn half_to_single(bits: u16) -> f32 {
+    f32::from_bits(convert::<Half, Single>(bits) as u32)
+}
+
+extern "C" fn single_to_half(value: f32) -> u16 {
+    convert::<Single, Half>(value.to_bits()) as u16
+}
+
+extern "C" fn double_to_half(value: f64) -> u16 {
+    convert::<Double, Half>(value.to_bits()) as u16
 }
 
 /// Fills `length` bytes with copies of the pattern, of which the last may be cut short.

@@ -123,6 +123,7 @@ pub(super) fn check_library(path: &Path) -> Result<(), ExecutorError> {
 }
 
 fn check_file(path: &Path) -> Result<(), &'static str> {
+    use object::FileKind;
     use object::read::elf::{FileHeader, ProgramHeader};
 
     let name = path.as_os_str().as_bytes();
@@ -135,6 +136,12 @@ fn check_file(path: &Path) -> Result<(), &'static str> {
         return Err("not a regular file");
     }
     let Ok(file) = std::fs::File::open(path).map(object::ReadCache::new) else { return Ok(()) };
+    if matches!(
+        FileKind::parse(&file),
+        Ok(FileKind::MachO64 | FileKind::MachOFat32 | FileKind::MachOFat64)
+    ) {
+        return Err("it is a Mach-O library, which only macOS can load");
+    }
     let endian = object::LittleEndian;
     let segments =
         object::elf::FileHeader64::parse(&file).and_then(|it| it.program_headers(endian, &file));
