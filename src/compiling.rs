@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use orc_core::{Name, Result};
 use orc_layers::{
-    CodeModel, CompileListener, Compiler, Context, Dump, Level, LevelRule, LevelSelector,
-    LlvmCompiler, Module, ObjectTransform, Optimizer, Passes, Pipeline, Target, TargetOptions,
-    Transform,
+    BaselineCompiler, CodeModel, CompileListener, Compiler, Context, Dump, Level, LevelRule,
+    LevelSelector, LlvmCompiler, Module, ObjectTransform, Optimizer, Passes, Pipeline, Target,
+    TargetOptions, Transform,
 };
 
 use crate::{Builder, Jit};
@@ -93,6 +93,7 @@ impl Compilers {
         let Self { target, steps } = self;
         let compiler = match &steps.compiler {
             Some(make) => make(target, level),
+            None if level == Level::O0 => Arc::new(BaselineCompiler::new(target.clone())),
             None => Arc::new(LlvmCompiler::new(target.clone(), level)),
         };
         let optimizer: Arc<dyn Transform> = Arc::new(Optimizer::new(target.clone(), passes));
@@ -139,7 +140,8 @@ impl Builder {
         self
     }
 
-    /// Generates code with what `make` returns for a level, instead of an [`LlvmCompiler`].
+    /// Generates code with what `make` returns for a level, instead of a [`BaselineCompiler`] at
+    /// level 0 and an [`LlvmCompiler`] above it.
     pub fn compiler<C: Compiler>(
         mut self,
         make: impl Fn(&Target, Level) -> C + Send + Sync + 'static,

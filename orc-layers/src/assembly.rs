@@ -34,7 +34,7 @@ pub(crate) fn assemble(ir: Ir<'_>) -> Result<Option<Vec<u8>>, Error> {
     let (triple, host) = (ir.triple(), Target::host());
     let native = triple.is_empty() || Platform::of(&triple) == Platform::of(host.triple());
     let target = if native { host } else { Target::baseline(&triple) };
-    LlvmCompiler::new(target, Level::O0).generate(outline).map(Some)
+    LlvmCompiler::new(target, Level::O0).generate(outline, |_, _| None).map(Some)
 }
 
 /// The global symbols and the sections of an object.

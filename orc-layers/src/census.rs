@@ -9,7 +9,7 @@ use crate::Target;
 use crate::llvm::{Attribute, Constructs, Function, Ir};
 
 /// String attributes that switch on none of the passes that can be left out.
-const ORDINARY_ATTRIBUTES: [&[u8]; 8] = [
+pub(crate) const ORDINARY_ATTRIBUTES: [&[u8]; 8] = [
     b"frame-pointer",
     b"min-legal-vector-width",
     b"no-trapping-math",
@@ -63,7 +63,7 @@ fn is_special(function: Function<'_>) -> bool {
             || hardens(&String::from_utf8_lossy(function.text_attribute("target-features"))))
 }
 
-fn hardens(features: &str) -> bool {
+pub(crate) fn hardens(features: &str) -> bool {
     HARDENING_FEATURES.iter().any(|word| features.contains(word))
 }
 

@@ -40,6 +40,8 @@ pub struct LlvmCompiler {
     fresh_pipelines: bool,
 }
 
+type OtherBackEnd = fn(Ir<'_>, &Target) -> Option<Vec<u8>>;
+
 impl LlvmCompiler {
     /// A compiler for `target`. Nothing is set up until the first module.
     pub fn new(target: Target, level: Level) -> Self {
@@ -64,19 +66,48 @@ impl LlvmCompiler {
         let name = module.name().clone();
         let module = module.into_ready()?;
         let _span = tracing::info_span!("codegen", module = %name).entered();
-        let text = self.prepared(module, |machine, ir, _| machine.emit_assembly(ir));
+        let text = self.targeted(module, |machine, ir, target| {
+            adapt(ir, target);
+            machine.emit_assembly(ir)
+        });
         text.map_err(|error| error.blame(name))
     }
 
-    pub(crate) fn generate(&self, module: OwnedModule) -> Result<Vec<u8>, Error> {
-        self.prepared(module, |machine, ir, target| {
+    /// Compiles `module`, unless `other` makes an object of it.
+    pub(crate) fn compile_unless(&self, module: Module, other: OtherBackEnd) -> Result<Object> {
+        let (name, meter) = (module.name().clone(), module.meter().cloned());
+        let module = module.into_ready()?;
+        let _span = tracing::info_span!("codegen", module = %name).entered();
+        let size = || module.enter(|ir| Ok(ir.count_instructions())).unwrap_or(0);
+        let metered = meter.map(|meter| (meter, size(), Instant::now()));
+        let bytes = self.generate(module, other).map_err(|error| error.blame(&name))?;
+        if let Some((meter, instructions, start)) = metered {
+            meter.record(|readings| {
+                readings.compile += start.elapsed();
+                readings.instructions += instructions;
+                readings.object_bytes += bytes.len();
+            });
+        }
+        Ok(Object::new(name, bytes))
+    }
+
+    pub(crate) fn generate(
+        &self,
+        module: OwnedModule,
+        other: OtherBackEnd,
+    ) -> Result<Vec<u8>, Error> {
+        self.targeted(module, |machine, ir, target| {
+            if let Some(object) = other(ir, target) {
+                return Ok(object);
+            }
+            adapt(ir, target);
             let constructs =
                 if self.fresh_pipelines { Constructs::all() } else { census::take(ir, target) };
             machine.emit(ir, constructs, |pass| census::needs_pass(constructs, pass))
         })
     }
 
-    fn prepared(
+    fn targeted(
         &self,
         module: OwnedModule,
         emit: impl FnOnce(&mut Machine, Ir<'_>, &Target) -> Result<Vec<u8>, Error>,
@@ -86,15 +117,18 @@ impl LlvmCompiler {
             module.consume(|ir| {
                 prepare::retarget(ir, &target, machine)?;
                 tracing::info!(name: "object", functions = count_functions(ir), level = ?self.level);
-                prepare::add_unwind_tables(ir);
-                if target.options().frame_pointers {
-                    prepare::keep_frame_pointers(ir);
-                }
-                prepare::make_position_independent(ir);
                 emit(machine, ir, &target)
             })
         })
     }
+}
+
+fn adapt(ir: Ir<'_>, target: &Target) {
+    prepare::add_unwind_tables(ir);
+    if target.options().frame_pointers {
+        prepare::keep_frame_pointers(ir);
+    }
+    prepare::make_position_independent(ir);
 }
 
 fn count_functions(ir: Ir<'_>) -> usize {
@@ -103,20 +137,7 @@ fn count_functions(ir: Ir<'_>) -> usize {
 
 impl Compiler for LlvmCompiler {
     fn compile(&self, module: Module) -> Result<Object> {
-        let (name, meter) = (module.name().clone(), module.meter().cloned());
-        let module = module.into_ready()?;
-        let _span = tracing::info_span!("codegen", module = %name).entered();
-        let size = || module.enter(|ir| Ok(ir.count_instructions())).unwrap_or(0);
-        let metered = meter.map(|meter| (meter, size(), Instant::now()));
-        let bytes = self.generate(module).map_err(|error| error.blame(&name))?;
-        if let Some((meter, instructions, start)) = metered {
-            meter.record(|readings| {
-                readings.compile += start.elapsed();
-                readings.instructions += instructions;
-                readings.object_bytes += bytes.len();
-            });
-        }
-        Ok(Object::new(name, bytes))
+        self.compile_unless(module, |_, _| None)
     }
 
     fn identity(&self) -> Option<Identity> {

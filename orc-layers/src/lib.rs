@@ -29,6 +29,7 @@
 //! `object` tells the number of `functions` in each object, and their `level`.
 
 mod assembly;
+mod baseline;
 mod bitcode;
 pub mod cache;
 mod census;
@@ -51,6 +52,7 @@ mod target;
 mod text;
 mod transform;
 
+pub use baseline::BaselineCompiler;
 pub use bitcode::is_bitcode;
 pub use compilation::{Compilation, CompileListener};
 pub use compile::{CompileLayer, Compiler, LlvmCompiler};

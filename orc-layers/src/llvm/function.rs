@@ -23,6 +23,10 @@ impl Attribute {
         assert_ne!(number, 0, "LLVM has no attribute `{name}`");
         Self(number)
     }
+
+    pub(super) fn kind(self) -> u32 {
+        self.0
+    }
 }
 
 /// A function that this thread may read and change for `'a`.
