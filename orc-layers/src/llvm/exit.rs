@@ -72,10 +72,7 @@ extern "C" fn wait_for_others() {
 
 /// Makes the process's exit, after the handlers that are registered from now on, hold other threads
 /// where they enter LLVM or finish a pass. Only the first call counts.
-///
-/// LLVM makes some of its static variables as it first compiles, so call this after that, and before
-/// running code that compiles as it goes.
-pub fn guard_exit() {
+pub(crate) fn hold_threads_at_exit() {
     static GUARD: Once = Once::new();
     // SAFETY: the handler does not unwind, and the C library runs it if we are unloaded.
     fork::uninterrupted(|| GUARD.call_once(|| _ = unsafe { libc::atexit(hold_others) }));
