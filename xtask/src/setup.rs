@@ -41,13 +41,21 @@ pub(crate) const BUILD: Needs = Needs {
 /// For the tests alone.
 pub(crate) const TEST: Needs = Needs {
     // LLVM's unwinder is packaged for 19 at the latest.
-    debian: &["gdb", "linux-perf", "libclang-rt-22-dev", "libunwind-19", "lld-22"],
-    programs: &["gdb", "perf", "ld64.lld-22"],
+    debian: &[
+        "csmith",
+        "libcsmith-dev",
+        "gdb",
+        "linux-perf",
+        "libclang-rt-22-dev",
+        "libunwind-19",
+        "lld-22",
+    ],
+    programs: &["csmith", "gdb", "perf", "ld64.lld-22"],
     elsewhere: [
-        "gdb linux-tools-generic libclang-rt-22-dev libunwind-22-dev lld-22",
-        "gdb perf compiler-rt llvm-libunwind libatomic lld",
-        "gdb perf compiler-rt lld",
-        "gdb lld",
+        "csmith libcsmith-dev gdb linux-tools-generic libclang-rt-22-dev libunwind-22-dev lld-22",
+        "csmith csmith-devel gdb perf compiler-rt llvm-libunwind libatomic lld",
+        "csmith gdb perf compiler-rt lld",
+        "csmith gdb lld",
     ],
 };
 
