@@ -12,6 +12,11 @@
 //! [closure](Library::closure) of some entry points, or for a [`Specialization`], which a
 //! [`Specializer`] compiles.
 //!
+//! # Caching
+//!
+//! Directly over a [`CacheLayer`](orc_layers::cache::CacheLayer), the layers keep their plans in its cache
+//! with the objects, and parse nothing of a module that it holds.
+//!
 //! # Accounting
 //!
 //! Each piece of a [`LazyLayer`] is told of in `tracing` events named `piece`, at the info level,
@@ -21,11 +26,13 @@ mod anatomy;
 mod closure;
 mod groups;
 mod handlers;
+mod layout;
 mod lazy;
 mod library;
 mod names;
 mod piece;
 mod policy;
+mod recording;
 mod source;
 mod specialize;
 mod split;

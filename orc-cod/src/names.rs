@@ -8,6 +8,7 @@ use crate::handlers::is_registrar;
 use crate::source::Source;
 
 /// What sets one module's promoted names apart from those of all others in its dylib.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct Tag(String);
 
 impl Tag {
@@ -17,11 +18,16 @@ impl Tag {
         let mut number = source.fingerprint();
         loop {
             let tag = Self(format!(".orc.{number}"));
-            match responsibility.claim([Declaration::new(tag.knot(), Flags::SIDE_EFFECTS_ONLY)]) {
+            match responsibility.claim([tag.reservation()]) {
                 Err(Error::Duplicate { .. }) => number = number.wrapping_add(1),
                 result => return result.map(|()| tag),
             }
         }
+    }
+
+    /// What to claim in order to have the tag.
+    pub(crate) fn reservation(&self) -> Declaration {
+        Declaration::new(self.knot(), Flags::SIDE_EFFECTS_ONLY)
     }
 
     /// A symbol that every piece depends on and that depends on them, so that they become ready,

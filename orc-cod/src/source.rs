@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell};
 use std::hash::BuildHasher;
 use std::sync::OnceLock;
 
-use orc_core::fork::Lock;
+use orc_core::fork::{self, Lock};
 use orc_core::{Bytes, Name, Result};
 use orc_layers::extract::{Contents, DebugInfo, GlobalId, Outline, Reader, Recipe};
 use orc_layers::{Level, Module};
@@ -19,7 +19,10 @@ const SPARE_COPIES: usize = 2048;
 
 pub(crate) struct Source {
     name: Name,
-    bitcode: Bytes,
+    /// Bitcode, or text that no piece has been needed of yet.
+    input: Bytes,
+    bitcode: OnceLock<Result<Bytes>>,
+    fingerprint: u32,
     level: Option<Level>,
     debug_info: DebugInfo,
     pub(crate) outline: Outline,
@@ -28,6 +31,9 @@ pub(crate) struct Source {
     /// The most recently used is last.
     idle: Lock<Vec<Worn>>,
 }
+
+/// A source's fingerprint, its outline and what has been learnt of its globals, as a cache keeps them.
+pub(crate) type Knowledge<O = Outline, C = Box<Contents>> = (u32, O, Vec<Option<C>>);
 
 struct Worn {
     reader: Reader,
@@ -52,9 +58,42 @@ impl Source {
         let (name, bitcode) = (module.name().clone(), module.to_bitcode()?);
         let reader = Reader::open(name.clone(), bitcode.clone(), debug_info)?;
         let outline = reader.outline()?;
-        let contents = outline.ids().map(|_| OnceLock::new()).collect();
-        let idle = Lock::new(vec![Worn::new(reader)]);
-        Ok(Self { name, bitcode, level: module.level(), debug_info, outline, contents, idle })
+        let fingerprint = foldhash::quality::FixedState::default().hash_one(&bitcode[..]) as u32;
+        let nothing = vec![None; outline.entries.len()];
+        let source = Self::recalled(module, bitcode, debug_info, (fingerprint, outline, nothing));
+        source.idle.lock().push(Worn::new(reader));
+        Ok(source)
+    }
+
+    /// The source of `module`, which `input` stands for. Nothing is parsed until more is asked.
+    pub(crate) fn recalled(
+        module: &Module,
+        input: Bytes,
+        debug_info: DebugInfo,
+        (fingerprint, outline, contents): Knowledge,
+    ) -> Self {
+        let contents = contents.into_iter().map(|it| it.map(OnceLock::from).unwrap_or_default());
+        Self {
+            name: module.name().clone(),
+            input,
+            bitcode: OnceLock::new(),
+            fingerprint,
+            level: module.level(),
+            debug_info,
+            outline,
+            contents: contents.collect(),
+            idle: Lock::default(),
+        }
+    }
+
+    pub(crate) fn knowledge(&self) -> Knowledge<&Outline, &Contents> {
+        let contents = self.outline.ids().map(|id| self.known_contents(id));
+        (self.fingerprint, &self.outline, contents.collect())
+    }
+
+    fn bitcode(&self) -> Result<Bytes> {
+        let write = || Module::unparsed(&self.name, self.input.clone()).to_bitcode();
+        fork::uninterrupted(|| self.bitcode.get_or_init(write)).clone()
     }
 
     pub(crate) fn name(&self) -> &Name {
@@ -63,11 +102,16 @@ impl Source {
 
     /// The same for the same bitcode, in every run.
     pub(crate) fn fingerprint(&self) -> u32 {
-        foldhash::quality::FixedState::default().hash_one(&self.bitcode[..]) as u32
+        self.fingerprint
     }
 
     pub(crate) fn known_contents(&self, id: GlobalId) -> Option<&Contents> {
         self.contents[id.index()].get().map(Box::as_ref)
+    }
+
+    /// Takes note of what is in a definition.
+    pub(crate) fn learn(&self, id: GlobalId, contents: Contents) -> &Contents {
+        self.contents[id.index()].get_or_init(|| Box::new(contents))
     }
 
     /// Keep the lease until its pieces have been compiled: another thread that was given the same
@@ -88,11 +132,14 @@ impl<'a> Lease<'a> {
         if let Some(worn) = self.worn.get() {
             return Ok(worn);
         }
-        let Source { name, bitcode, debug_info, idle, .. } = self.source;
+        let Source { name, debug_info, idle, .. } = self.source;
         let idle = idle.lock().pop();
         let worn = match idle {
             Some(worn) => worn,
-            None => Worn::new(Reader::open(name.clone(), bitcode.clone(), *debug_info)?),
+            None => {
+                let reader = Reader::open(name.clone(), self.source.bitcode()?, *debug_info)?;
+                Worn::new(reader)
+            }
         };
         Ok(self.worn.get_or_init(|| worn))
     }
@@ -105,8 +152,7 @@ impl<'a> Lease<'a> {
         if let Some(contents) = self.source.known_contents(id) {
             return Ok(contents);
         }
-        let contents = Box::new(self.worn()?.reader.contents(id)?);
-        Ok(self.source.contents[id.index()].get_or_init(|| contents))
+        Ok(self.source.learn(id, self.worn()?.reader.contents(id)?))
     }
 
     pub(crate) fn copy(&self, recipe: &Recipe<'_>) -> Result<Module> {

@@ -5,15 +5,18 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use orc_core::{Layer, Lookup, Name, Responsibility, Result, Scope, fork, spawn_deaf};
+use orc_core::{Layer, Responsibility, Result, fork, spawn_deaf};
 use orc_layers::Module;
+use orc_layers::cache::CacheLayer;
 use orc_layers::extract::{DebugInfo, Form, GlobalId, GlobalKind, Linkage, Recipe};
 
 use crate::anatomy::{Anatomy, is_defined, is_indivisible};
 use crate::groups::Groups;
 use crate::handlers;
+use crate::layout::Layout;
 use crate::names::Tag;
 use crate::piece::{Piece, SMALL_CALLEE};
+use crate::recording::Recording;
 use crate::source::{Lease, Source};
 
 /// A thread must open the bitcode for itself, which pays only if it reads this many instructions.
@@ -48,13 +51,15 @@ impl Default for SplitOptions {
 /// The pieces become ready, fail and are freed together. A small module is passed on as it is.
 pub struct SplitLayer {
     next: Arc<dyn Layer<Module>>,
+    /// The same, if it has a cache.
+    cached: Option<Arc<CacheLayer>>,
     options: SplitOptions,
 }
 
 impl SplitLayer {
     /// A layer over `next`.
     pub fn new(next: Arc<dyn Layer<Module>>, options: SplitOptions) -> Self {
-        Self { next, options }
+        Self { cached: CacheLayer::of(&next), next, options }
     }
 
     fn plan(&self, all: &mut Responsibility, module: &mut Module) -> Result<Option<Plan>> {
@@ -85,20 +90,42 @@ impl SplitLayer {
         drop(lease);
 
         let tag = Tag::reserve(&source, all)?;
-        let promoted = source.outline.ids().filter(|id| shared.contains(id));
-        all.claim(promoted.map(|id| tag.declaration(&source.outline, id)))?;
-        all.claim(handlers::declarations(&source.outline, &tag))?;
-        Ok(Some(Plan { next: Arc::clone(&self.next), source, anatomy, tag, pieces, shared }))
+        let outline = &source.outline;
+        let promoted = outline.ids().filter(|id| shared.contains(id));
+        let promoted = promoted.map(|id| tag.declaration(outline, id));
+        let promoted: Vec<_> = promoted.chain(handlers::declarations(outline, &tag)).collect();
+        all.claim(promoted.iter().cloned())?;
+        let symbols = |it: &Piece| it.members.iter().map(|&id| tag.symbol(outline, id)).collect();
+        let layout = Layout { symbols: pieces[1..].iter().map(symbols).collect(), promoted, tag };
+        Ok(Some(Plan { source, anatomy, layout, pieces, shared }))
+    }
+
+    fn compile(&self, mut all: Responsibility, mut module: Module, recording: Option<Recording>) {
+        // An error from handing out means that the symbols have failed, and that their lookups have
+        // been told.
+        match (self.plan(&mut all, &mut module).map(|plan| plan.map(Arc::new)), recording) {
+            (Err(error), _) => all.fail(error),
+            (Ok(None), None) => self.next.emit(all, module),
+            (Ok(None), Some(recording)) => recording.emit(None, (0, Ok(module)), Some(all)),
+            (Ok(Some(plan)), None) => drop(plan.hand_out(all, Arc::clone(&self.next))),
+            (Ok(Some(plan)), Some(recording)) => drop(plan.record(all, Arc::new(recording))),
+        }
     }
 }
 
 impl Layer<Module> for SplitLayer {
-    fn emit(&self, mut responsibility: Responsibility, mut module: Module) {
-        match self.plan(&mut responsibility, &mut module) {
-            Ok(None) => self.next.emit(responsibility, module),
-            // An error means that the symbols have failed, and that their lookups have been told.
-            Ok(Some(plan)) => drop(Arc::new(plan).hand_out(responsibility)),
-            Err(error) => responsibility.fail(error),
+    fn emit(&self, all: Responsibility, mut module: Module) {
+        let Some(cached) = &self.cached else { return self.compile(all, module, None) };
+        let recording = match Recording::new(cached, &mut module, &self.options) {
+            Ok(Some(recording)) => recording,
+            Ok(None) => return self.compile(all, module, None),
+            Err(error) => return all.fail(error),
+        };
+        let Some(entry) = recording.find() else {
+            return self.compile(all, module, Some(recording));
+        };
+        if let Some(all) = recording.replay(all, module.name(), entry) {
+            self.compile(all, module, None);
         }
     }
 }
@@ -212,59 +239,53 @@ fn shared_locals(lease: &Lease<'_>, pieces: &[Piece]) -> Result<HashSet<GlobalId
 }
 
 struct Plan {
-    next: Arc<dyn Layer<Module>>,
     source: Arc<Source>,
     anatomy: Anatomy,
-    tag: Tag,
+    layout: Layout,
     /// The principal is first.
     pieces: Vec<Piece>,
     shared: HashSet<GlobalId>,
 }
 
 impl Plan {
-    /// Makes a unit of each piece, and starts them all.
-    fn hand_out(self: Arc<Self>, mut all: Responsibility) -> Result<()> {
-        let home = [(all.dylib().clone(), Scope::All)];
-        let knot = all.delegate([self.tag.knot()])?.resolve(|_| None)?;
-        let promised: HashSet<Name> = all.symbols().iter().map(|it| it.name.clone()).collect();
-        let mut parts = Vec::new();
-        for (index, piece) in self.pieces.iter().enumerate().skip(1) {
-            let names = piece.members.iter().map(|&id| self.tag.symbol(&self.source.outline, id));
-            parts.push((index, all.delegate(names.filter(|name| promised.contains(name)))?));
-        }
-        parts.insert(0, (0, all));
+    fn hand_out(self: Arc<Self>, all: Responsibility, next: Arc<dyn Layer<Module>>) -> Result<()> {
+        let plan = Arc::clone(&self);
+        let compile = move |index, part: Responsibility| {
+            let lease = plan.source.lease();
+            match plan.extract(&lease, index) {
+                Ok(piece) => next.emit(part, piece),
+                Err(error) => part.fail(error),
+            }
+        };
+        self.layout.hand_out(all, compile).map(drop)
+    }
 
-        let mut one_of_each = Lookup::new().within(home.clone());
-        for (index, part) in parts {
-            // A piece with no symbols is one that nothing can reach.
-            let Some(symbol) = part.symbols().first() else { continue };
-            one_of_each = one_of_each.required(&symbol.name);
-            let (plan, knot) = (Arc::clone(&self), Lookup::new().required(self.tag.knot()));
-            let knot = knot.within(home.clone());
-            part.replace(move |part: Responsibility| {
-                part.lookup(knot, move |part, _| plan.compile(index, part));
-            })?;
-        }
-        knot.emit_with(one_of_each);
+    fn record(self: Arc<Self>, all: Responsibility, recording: Arc<Recording>) -> Result<()> {
+        let plan = Arc::clone(&self);
+        let compile = move |index, part| {
+            let lease = plan.source.lease();
+            recording.emit(Some(&plan.layout), (index, plan.extract(&lease, index)), part);
+        };
+        let wanted = compile.clone();
+        let left_out = self.layout.hand_out(all, move |index, part| wanted(index, Some(part)))?;
+        // Their weak definitions, which have lost here, may win where the entry is used.
+        left_out.into_iter().for_each(|index| compile(index, None));
         Ok(())
     }
 
-    fn compile(&self, index: usize, responsibility: Responsibility) {
-        let (piece, lease) = (&self.pieces[index], self.source.lease());
+    fn extract(&self, lease: &Lease<'_>, index: usize) -> Result<Module> {
+        let (piece, tag) = (&self.pieces[index], &self.layout.tag);
         let form = |id| match self.shared.contains(&id) {
-            _ if !piece.defines(id) => piece.form_of_stranger(&lease, id),
+            _ if !piece.defines(id) => piece.form_of_stranger(lease, id),
             true if self.anatomy.named_in_assembly.contains(&id) => Form::Aliased,
             true => Form::Exported,
             false => Form::Definition,
         };
-        let suffix = |id| self.tag.suffix(&self.source.outline, id);
+        let suffix = |id| tag.suffix(&self.source.outline, id);
         let mut recipe = Recipe::new(&piece.members, &form);
-        let prelude = (index == 0).then(|| handlers::forwarders(&self.source.outline, &self.tag));
+        let prelude = (index == 0).then(|| handlers::forwarders(&self.source.outline, tag));
         (recipe.suffix, recipe.is_principal) = (&suffix, index == 0);
         recipe.prelude = prelude.as_deref().unwrap_or_default();
-        match lease.copy(&recipe) {
-            Ok(module) => self.next.emit(responsibility, module),
-            Err(error) => responsibility.fail(error),
-        }
+        lease.copy(&recipe)
     }
 }

@@ -180,8 +180,8 @@ impl LazyModule {
     /// Proposes the callees of a function that has this `chance` of running.
     pub(super) fn speculate_after(self: &Arc<Self>, caller: GlobalId, chance: f32) {
         let backlog = &self.layer.backlog;
-        let Some(contents) = self.source.known_contents(caller).filter(|_| backlog.threads > 0)
-        else {
+        let is_useful = backlog.threads > 0 && !self.state(caller).is_recalled.load(Relaxed);
+        let Some(contents) = self.source.known_contents(caller).filter(|_| is_useful) else {
             return;
         };
         let now = self.layer.clock.load(Relaxed) as f64;

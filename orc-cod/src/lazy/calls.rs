@@ -25,6 +25,13 @@ enum Shortcut {
     Slot(Address),
 }
 
+/// Which of those a piece's calls to a function have been compiled for.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub(super) enum Route {
+    Direct(GlobalId),
+    ThroughSlot(GlobalId),
+}
+
 impl LazyModule {
     /// Changes the calls that `module`, which is `piece`, makes to stubs.
     pub(super) fn skip_stubs(
@@ -32,8 +39,7 @@ impl LazyModule {
         lease: &Lease<'_>,
         piece: &Piece,
         module: &mut Module,
-    ) -> Result<()> {
-        let outline = &self.source.outline;
+    ) -> Result<Vec<Route>> {
         let mut callees = HashSet::default();
         for &caller in piece.members.iter().chain(&piece.templates) {
             callees.extend(lease.contents(caller)?.calls.iter().map(|call| call.callee));
@@ -43,21 +49,53 @@ impl LazyModule {
         let mut callees = Vec::from_iter(callees);
         callees.sort_unstable();
 
-        let bound = self.bindings.addresses(callees.iter().map(|&id| &outline[id].symbol));
-        let mut changes = Vec::new();
-        for (id, bound) in callees.into_iter().zip(bound) {
-            let stub = if outline[id].linkage == Linkage::Local { self.stub(id) } else { bound };
+        let (mut changes, mut routes) = (Vec::new(), Vec::new());
+        for (&id, stub) in callees.iter().zip(self.addresses_of(&callees)) {
             let Some(shortcut) = stub.and_then(|stub| self.shortcut(stub)) else { continue };
             changes.push((self.name_in_ir(id), self.define_shortcut(id, shortcut)?, shortcut));
+            routes.push(match shortcut {
+                Shortcut::Body(_) => Route::Direct(id),
+                Shortcut::Slot(_) => Route::ThroughSlot(id),
+            });
         }
-        if changes.is_empty() {
-            return Ok(());
+        if !changes.is_empty() {
+            module.with_raw(|module| {
+                for (callee, name, shortcut) in &changes {
+                    // SAFETY: the module is locked.
+                    unsafe { reroute(module, callee, name, *shortcut) };
+                }
+            })?;
         }
-        module.with_raw(|module| {
-            for (callee, name, shortcut) in &changes {
-                // SAFETY: the module is locked.
-                unsafe { reroute(module, callee, name, *shortcut) };
-            }
+        Ok(routes)
+    }
+
+    /// Defines what a piece from another run calls by, and tells whether that could be done. It
+    /// cannot if another module's function had a stub then, and has none now.
+    pub(super) fn restore_routes(&self, routes: &[Route]) -> Result<bool> {
+        let callees = routes.iter().map(|&(Route::Direct(id) | Route::ThroughSlot(id))| id);
+        let callees: Vec<_> = callees.collect();
+        for ((route, &id), address) in routes.iter().zip(&callees).zip(self.addresses_of(&callees))
+        {
+            let shortcut = address.and_then(|address| match (route, self.shortcut(address)) {
+                (Route::Direct(_), Some(body @ Shortcut::Body(_))) => Some(body),
+                // Its last body is yet to come, but its address can always be called.
+                (Route::Direct(_), _) => Some(Shortcut::Body(address)),
+                (Route::ThroughSlot(_), _) => {
+                    Some(Shortcut::Slot(self.layer.module_at(address)?.function_at(address)?.1))
+                }
+            });
+            let Some(shortcut) = shortcut else { return Ok(false) };
+            self.define_shortcut(id, shortcut)?;
+        }
+        Ok(true)
+    }
+
+    /// What the names of `functions` stand for in this module.
+    fn addresses_of(&self, functions: &[GlobalId]) -> impl Iterator<Item = Option<Address>> {
+        let outline = &self.source.outline;
+        let bound = self.bindings.addresses(functions.iter().map(|&id| &outline[id].symbol));
+        functions.iter().zip(bound).map(|(&id, bound)| {
+            if outline[id].linkage == Linkage::Local { self.stub(id) } else { bound }
         })
     }
 

@@ -7,6 +7,7 @@ use orc_core::{Declaration, Error, Flags, Interface, Name, Responsibility, Resul
 use orc_layers::Module;
 use orc_layers::extract::{Form, GlobalId, GlobalKind, Linkage, Recipe};
 
+use super::calls::Route;
 use super::{LazyModule, counters};
 use crate::anatomy::is_function;
 use crate::names::with_suffix;
@@ -36,7 +37,7 @@ pub(super) enum Reason {
 }
 
 impl Reason {
-    fn is_move_up(self) -> bool {
+    pub(super) fn is_move_up(self) -> bool {
         matches!(self, Self::Hot | Self::Asked)
     }
 
@@ -45,7 +46,7 @@ impl Reason {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(super) enum Tier {
     First,
     Last,
@@ -102,7 +103,7 @@ impl LazyModule {
         }
     }
 
-    fn functions_among(&self, members: &[GlobalId]) -> impl Iterator<Item = GlobalId> {
+    pub(super) fn functions_among(&self, members: &[GlobalId]) -> impl Iterator<Item = GlobalId> {
         members.iter().filter_map(|&id| self.function_behind(id))
     }
 
@@ -126,11 +127,20 @@ impl LazyModule {
     }
 }
 
-struct Job {
-    module: Arc<LazyModule>,
+pub(super) struct Job {
+    pub(super) module: Arc<LazyModule>,
     /// The function that is wanted is first.
-    members: Vec<GlobalId>,
-    reason: Reason,
+    pub(super) members: Vec<GlobalId>,
+    pub(super) reason: Reason,
+}
+
+/// A piece that is ready to be compiled.
+pub(super) struct Extract {
+    pub(super) piece: Module,
+    pub(super) tier: Tier,
+    /// The functions that count their calls.
+    pub(super) counted: Vec<GlobalId>,
+    pub(super) routes: Vec<Route>,
 }
 
 impl Job {
@@ -146,18 +156,24 @@ impl Job {
     fn compile(mut self, mut responsibility: Responsibility) {
         let module = Arc::clone(&self.module);
         let lease = module.source.lease();
+        if let Some(shelf) = &module.shelf {
+            let object = self.recall_or_compile(shelf, &lease, &mut responsibility);
+            return shelf.last_tier.link(responsibility, object);
+        }
         match (self.extract(&lease, &mut responsibility), &module.layer.options.tiers) {
-            (Ok((piece, Tier::First)), Some(tiers)) => tiers.first.emit(responsibility, piece),
-            (Ok((piece, _)), _) => module.layer.next.emit(responsibility, piece),
+            (Ok(Extract { piece, tier: Tier::First, .. }), Some(tiers)) => {
+                tiers.first.emit(responsibility, piece);
+            }
+            (Ok(Extract { piece, .. }), _) => module.layer.next.emit(responsibility, piece),
             (Err(error), _) => responsibility.fail(error),
         }
     }
 
-    fn extract(
+    pub(super) fn extract(
         &mut self,
         lease: &Lease<'_>,
         responsibility: &mut Responsibility,
-    ) -> Result<(Module, Tier)> {
+    ) -> Result<Extract> {
         let (module, reason) = (Arc::clone(&self.module), self.reason);
         self.add_ties(lease, responsibility)?;
         let tier = self.tier_of(lease, self.members[0])?;
@@ -194,25 +210,31 @@ impl Job {
         recipe.suffix = &suffix;
         let mut extracted = lease.copy(&recipe)?;
 
+        let (mut counted, mut routes) = (Vec::new(), Vec::new());
         if tier == Tier::First {
             for &function in &functions {
                 module.state(function).can_move_up.store(true, Relaxed);
                 if let MoveUp::After(count) = self.plan_for(lease, function)? {
                     module.start_counting(function, count)?;
                     counters::add(&module, &mut extracted, function)?;
+                    counted.push(function);
                 }
             }
         } else {
-            module.skip_stubs(lease, &piece, &mut extracted)?;
+            routes = module.skip_stubs(lease, &piece, &mut extracted)?;
         }
         report(1, tier, reason);
         report(required - 1, tier, Reason::Required);
         report(functions.len() - required, tier, Reason::Grouped);
-        Ok((extracted, tier))
+        Ok(Extract { piece: extracted, tier, counted, routes })
     }
 
     /// Takes on `function`, and what cannot be separated from it.
-    fn add(&mut self, responsibility: &mut Responsibility, function: GlobalId) -> Result<()> {
+    pub(super) fn add(
+        &mut self,
+        responsibility: &mut Responsibility,
+        function: GlobalId,
+    ) -> Result<()> {
         let module = &self.module;
         let group: Vec<_> = module.inseparable(function).collect();
         responsibility.claim(group.iter().map(|&id| module.declaration(id, self.reason)))?;
@@ -222,7 +244,11 @@ impl Job {
     }
 
     /// Takes on the functions that share labels with the piece's.
-    fn add_ties(&mut self, lease: &Lease<'_>, responsibility: &mut Responsibility) -> Result<()> {
+    pub(super) fn add_ties(
+        &mut self,
+        lease: &Lease<'_>,
+        responsibility: &mut Responsibility,
+    ) -> Result<()> {
         let mut checked = 0;
         while let Some(&member) = self.members.get(checked) {
             for &tied in &lease.contents(member)?.ties {
@@ -242,6 +268,10 @@ impl Job {
         tier: Tier,
     ) -> Result<()> {
         let module = Arc::clone(&self.module);
+        // Pieces from a cache can overlap, and a function that gives out labels must have one body.
+        if module.shelf.is_some() && !self.members.iter().all(|&id| is_untied(lease, id)) {
+            return Ok(());
+        }
         let function = Function { module: &module, lease, id: self.members[0] };
         let request = Request { function, is_speculative: self.reason.is_speculative() };
         let others = match module.layer.options.partitioner.partition(&request) {
@@ -252,7 +282,7 @@ impl Job {
             Partition::Nothing => Vec::new(),
         };
         for other in others.into_iter().filter(|other| !other.is_taken()) {
-            let is_free = |id| lease.contents(id).is_ok_and(|contents| contents.ties.is_empty());
+            let is_free = |id| is_untied(lease, id);
             if module.inseparable(other.id).all(is_free) && self.tier_of(lease, other.id)? == tier {
                 match self.add(responsibility, other.id) {
                     // Another thread has taken it meanwhile.
@@ -264,7 +294,7 @@ impl Job {
         Ok(())
     }
 
-    fn tier_of(&self, lease: &Lease<'_>, function: GlobalId) -> Result<Tier> {
+    pub(super) fn tier_of(&self, lease: &Lease<'_>, function: GlobalId) -> Result<Tier> {
         let mut tier = Tier::First;
         for member in self.module.inseparable(function) {
             if self.plan_for(lease, member)? == MoveUp::AtOnce {
@@ -274,7 +304,7 @@ impl Job {
         Ok(tier)
     }
 
-    fn plan_for(&self, lease: &Lease<'_>, id: GlobalId) -> Result<MoveUp> {
+    pub(super) fn plan_for(&self, lease: &Lease<'_>, id: GlobalId) -> Result<MoveUp> {
         let module = &*self.module;
         let entry = &module.source.outline[id];
         // A label is an address in one body, so a function that gives any out can have no other.
@@ -287,4 +317,9 @@ impl Job {
             _ => MoveUp::AtOnce,
         })
     }
+}
+
+/// Whether a definition shares no labels with another.
+fn is_untied(lease: &Lease<'_>, id: GlobalId) -> bool {
+    lease.contents(id).is_ok_and(|contents| contents.ties.is_empty())
 }

@@ -9,6 +9,7 @@ mod calls;
 mod compile;
 mod counters;
 mod module;
+mod recall;
 mod start;
 
 use std::collections::BTreeMap;

@@ -13,6 +13,7 @@ use orc_layers::extract::{GlobalId, GlobalKind, Linkage};
 
 use super::Shared;
 use super::compile::Reason;
+use super::recall::Shelf;
 use crate::anatomy::{Anatomy, is_defined};
 use crate::names::Tag;
 use crate::source::Source;
@@ -20,6 +21,7 @@ use crate::source::Source;
 pub(crate) struct LazyModule {
     pub(super) layer: Arc<Shared>,
     pub(super) source: Source,
+    pub(super) shelf: Option<Shelf>,
     pub(super) anatomy: Anatomy,
     pub(super) tag: Tag,
     pub(super) annex: Dylib,
@@ -37,6 +39,8 @@ pub(super) struct State {
     pub(super) is_taken: AtomicBool,
     /// Whether its first body is of the first tier.
     pub(super) can_move_up: AtomicBool,
+    /// Whether a cache had it, and so most likely has all that it is going to call.
+    pub(super) is_recalled: AtomicBool,
     pub(super) is_hot: AtomicBool,
     pub(super) countdown: OnceLock<Box<dyn Countdown>>,
     /// The address of the body that it will keep, or zero.
@@ -72,7 +76,7 @@ impl FirstCall for Behind {
 impl LazyModule {
     pub(super) fn new(
         layer: &Arc<Shared>,
-        source: Source,
+        (source, shelf): (Source, Option<Shelf>),
         anatomy: Anatomy,
         tag: Tag,
         annex: &Annex,
@@ -86,6 +90,7 @@ impl LazyModule {
             layer: Arc::clone(layer),
             states: functions.iter().map(|_| State::default()).collect(),
             source,
+            shelf,
             anatomy,
             tag,
             annex: annex.dylib().clone(),

@@ -10,12 +10,13 @@ use orc_layers::Module;
 use orc_layers::extract::{Form, GlobalId, GlobalKind, Linkage, Recipe};
 
 use super::compile::{Reason, Tier, report};
+use super::recall::Shelf;
 use super::{LazyModule, Shared};
 use crate::anatomy::{Anatomy, is_defined, is_function, is_indivisible};
 use crate::handlers;
 use crate::names::Tag;
 use crate::piece::Piece;
-use crate::source::Source;
+use crate::source::Lease;
 
 pub(super) fn start(layer: &Arc<Shared>, mut all: Responsibility, mut module: Module) {
     match Start::prepare(layer, &mut all, &mut module) {
@@ -45,21 +46,24 @@ impl Start {
         all: &mut Responsibility,
         module: &mut Module,
     ) -> Result<Option<(Self, Annex)>> {
-        let source = Source::new(module, layer.options.debug_info)?;
+        let (source, shelf) = Shelf::open(layer, module)?;
+        let remember = || shelf.iter().for_each(|shelf| shelf.remember(&source));
         if is_indivisible(&source.outline, all.symbols()) {
+            remember();
             return Ok(None);
         }
         let anatomy = Anatomy::of(&source.lease())?;
         let defined = source.outline.ids().filter(|&id| is_defined(&source.outline[id]));
         let (principal, lazy): (Vec<_>, Vec<_>) = defined.partition(|&id| anatomy.is_principal(id));
+        let principal = Piece::new(&source.lease(), principal, None)?;
+        remember();
         if lazy.is_empty() {
             return Ok(None);
         }
         let tag = Tag::reserve(&source, all)?;
         let annex = Annex::new(all, layer.executor.process())?;
-        let module = LazyModule::new(layer, source, anatomy, tag, &annex)?;
+        let module = LazyModule::new(layer, (source, shelf), anatomy, tag, &annex)?;
         let (outline, lease) = (&module.source.outline, module.source.lease());
-        let principal = Piece::new(&lease, principal, None)?;
         let promised: HashSet<Name> = all.symbols().iter().map(|it| it.name.clone()).collect();
         let is_local = |id: &GlobalId| outline[*id].linkage == Linkage::Local;
         let is_promised = |id: &GlobalId| !is_local(id) && promised.contains(&outline[*id].symbol);
@@ -117,10 +121,29 @@ impl Start {
     }
 
     fn compile(&self, responsibility: Responsibility) {
+        let (module, lease) = (&*self.module, self.module.source.lease());
+        if let Some(shelf) = &module.shelf {
+            let is_promoted = |id: &&GlobalId| self.promoted.contains(id);
+            let promoted: Vec<_> = self.principal.members.iter().filter(is_promoted).collect();
+            let key = shelf.key_of(module, ("principal", promoted));
+            let extract = || self.extract(&lease);
+            let object = shelf.last_tier.get_or_compile(&key, module.source.name(), extract);
+            orc_layers::cache::prime_llvm();
+            shelf.last_tier.link(responsibility, object);
+        } else {
+            match self.extract(&lease) {
+                Ok(piece) => module.layer.next.emit(responsibility, piece),
+                Err(error) => return responsibility.fail(error),
+            }
+        }
+        orc_layers::guard_exit();
+    }
+
+    fn extract(&self, lease: &Lease<'_>) -> Result<Module> {
         let Self { module, principal, promoted, .. } = self;
-        let (outline, lease) = (&module.source.outline, module.source.lease());
+        let outline = &module.source.outline;
         let form = |id| match promoted.contains(&id) {
-            _ if !principal.defines(id) => principal.form_of_stranger(&lease, id),
+            _ if !principal.defines(id) => principal.form_of_stranger(lease, id),
             true if module.anatomy.named_in_assembly.contains(&id) => Form::Aliased,
             true => Form::Exported,
             false => Form::Definition,
@@ -129,19 +152,10 @@ impl Start {
         let prelude = handlers::forwarders(outline, &module.tag) + &warm_up(&module.tag);
         let mut recipe = Recipe::new(&principal.members, &form);
         (recipe.suffix, recipe.is_principal, recipe.prelude) = (&suffix, true, &prelude);
-        match lease.copy(&recipe) {
-            Ok(piece) => {
-                let is_body = |id: &&GlobalId| outline[**id].kind == GlobalKind::Function;
-                report(
-                    principal.members.iter().filter(is_body).count(),
-                    Tier::Last,
-                    Reason::Required,
-                );
-                module.layer.next.emit(responsibility, piece);
-                orc_layers::guard_exit();
-            }
-            Err(error) => responsibility.fail(error),
-        }
+        let piece = lease.copy(&recipe)?;
+        let is_body = |id: &&GlobalId| outline[**id].kind == GlobalKind::Function;
+        report(principal.members.iter().filter(is_body).count(), Tier::Last, Reason::Required);
+        Ok(piece)
     }
 }
 

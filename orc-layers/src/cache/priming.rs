@@ -7,9 +7,16 @@ use orc_core::fork;
 use crate::llvm::OwnedModule;
 use crate::{Error, Level, Target, census, machines, prepare};
 
-/// It goes through the general instruction selector, which looks for its callee in the C library.
-const SAMPLE: &[u8] =
-    b"declare void @callee()  define void @caller() { call void @callee() ret void }";
+/// Its callee is looked for among the C library's, and its load among those that x86 can unfold.
+const SAMPLE: &[u8] = b"
+    declare void @callee()
+    define i64 @sample(i64 %x, ptr %p) {
+      call void @callee()
+      %loaded = load i64, ptr %p
+      %product = mul i64 %x, %loaded
+      store i64 %x, ptr %p
+      ret i64 %product
+    }";
 
 /// Has LLVM make the static tables that it otherwise makes as it first compiles. Only the first call
 /// counts, and takes a few milliseconds.

@@ -1,7 +1,13 @@
 //! The code cache: its stores, what its keys cover, and warm starts in every mode.
 
+mod command;
 mod directory;
+#[cfg(feature = "redis")]
+mod fleet;
+mod keys;
+mod runs;
 #[cfg(feature = "redis")]
 mod server;
 mod stores;
 mod support;
+mod warm;

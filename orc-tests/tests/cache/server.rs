@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::support::{check_oldest_use_goes_first, has, put};
 
 pub(crate) const SECRET: &str = "what the fleet knows";
-const PASSWORD: &str = "open-sesame";
+pub(crate) const PASSWORD: &str = "open-sesame";
 
 pub(crate) struct Server {
     process: Child,

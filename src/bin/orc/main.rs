@@ -6,6 +6,8 @@
 mod advice;
 mod arguments;
 #[cfg(feature = "llvm")]
+mod cache;
+#[cfg(feature = "llvm")]
 mod crashes;
 mod executor;
 #[cfg(feature = "llvm")]
@@ -37,6 +39,8 @@ enum Command {
     #[cfg(feature = "llvm")]
     Extract(extract::Extract),
     Link(link::Link),
+    #[cfg(feature = "llvm")]
+    Cache(cache::Upkeep),
     Completions(help::Completions),
 }
 
@@ -70,6 +74,8 @@ fn execute() -> anyhow::Result<c_int> {
         #[cfg(feature = "llvm")]
         Command::Extract(extract) => extract.execute(),
         Command::Link(link) => link.execute(options),
+        #[cfg(feature = "llvm")]
+        Command::Cache(upkeep) => upkeep.execute(),
         Command::Completions(completions) => completions.execute(),
     }
 }

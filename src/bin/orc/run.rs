@@ -31,6 +31,10 @@ pub(crate) struct Run {
     #[arg(long, default_value = "eager", value_parser = mode)]
     mode: Mode,
 
+    #[cfg(feature = "llvm")]
+    #[command(flatten)]
+    caching: crate::cache::Caching,
+
     /// Run the code in the process that COMMAND starts, such as `orc-executor`
     #[arg(long, value_name = "COMMAND")]
     executor: Option<OsString>,
@@ -94,7 +98,7 @@ impl Run {
             builder = builder.executor(remote.clone());
         }
         #[cfg(feature = "llvm")]
-        let builder = builder.mode(self.mode);
+        let builder = self.caching.apply(builder.mode(self.mode))?;
         let place = remote.clone();
         // SAFETY: the handler neither returns nor panics.
         let builder = builder.on_failure(unsafe {

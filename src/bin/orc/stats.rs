@@ -58,4 +58,6 @@ extern "C" fn report() {
     for (details, count) in FUNCTIONS.lock().clone() {
         let _ = writeln!(std::io::stderr(), "functions  {count:>10} ({details})");
     }
+    #[cfg(feature = "llvm")]
+    let _ = crate::cache::report(&mut std::io::stderr());
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::process::Command;
 
+use orc_jit::cache::DirectoryStore;
 use orc_tests::{Form, Program, Run, own_file, real};
 
 use crate::workload::{Job, PEER, Side};
@@ -55,9 +56,10 @@ impl Subject {
 }
 
 /// The bitcode has been optimised, so neither side runs IR passes.
-fn orc(program: &Program, mode: &str, level: u32, task: &OsString) -> Command {
+fn orc(program: &Program, mode: &str, level: u32, more: &[&str], task: &OsString) -> Command {
     let level = format!("-O{level}");
-    let mut command = program.jit(Form::Bitcode, &["--passes=none", "--mode", mode, &level]);
+    let options = [&["--passes=none", "--mode", mode, &level], more].concat();
+    let mut command = program.jit(Form::Bitcode, &options);
     command.arg(task);
     command
 }
@@ -65,7 +67,8 @@ fn orc(program: &Program, mode: &str, level: u32, task: &OsString) -> Command {
 /// Times whole processes. Each of `modes` gives a figure of its own name, and the peer gives all.
 pub(crate) fn first_result(subject: Subject, level: u32, modes: &'static [&'static str]) -> Job {
     let (program, task) = (subject.program(), subject.short_task());
-    let ours = modes.chunks(1).map(|mode| Side::timed(orc(&program, mode[0], level, &task), mode));
+    let ours =
+        modes.chunks(1).map(|mode| Side::timed(orc(&program, mode[0], level, &[], &task), mode));
     let configurations =
         [("default", "eager"), ("slab", "eager"), ("rtdyld", "eager"), ("lazy", "lazy")];
     let peers = configurations.map(|(name, work)| {
@@ -78,12 +81,27 @@ pub(crate) fn first_result(subject: Subject, level: u32, modes: &'static [&'stat
     Job { ours: ours.collect(), peers: peers.into(), expected }
 }
 
+/// The same when an earlier process has filled a cache at level 2, against the peer at level 0.
+pub(crate) fn from_cache(subject: Subject, modes: &'static [&'static str]) -> Job {
+    let (program, task) = (subject.program(), subject.short_task());
+    let directory = program.compile(Form::Bitcode)[0].with_file_name("cache");
+    let option = format!("--cache={}", directory.display());
+    // What another build of ours has left there would not be ours to measure.
+    DirectoryStore::open(&directory).and_then(|it| it.clear()).expect("a directory of our own");
+    let ours = modes.chunks(1).map(|mode| {
+        let mut command = orc(&program, mode[0], 2, &[&option], &task);
+        command.succeed();
+        Side::timed(command, mode)
+    });
+    Job { ours: ours.collect(), ..first_result(subject, 0, modes) }
+}
+
 /// The program times itself.
 pub(crate) fn warm_speed(subject: Subject, mode: &str) -> Job {
     let repeat = (subject != Subject::LuaLong).then(|| own_file("drivers/repeat.c"));
     let (program, task) = (subject.program().sources(repeat), subject.long_task());
     let mut native = program.native();
     let expected = native.arg(&task).succeed();
-    let ours = vec![Side::new(orc(&program, mode, 2, &task))];
+    let ours = vec![Side::new(orc(&program, mode, 2, &[], &task))];
     Job { ours, peers: vec![("native", Side::new(native))], expected }
 }

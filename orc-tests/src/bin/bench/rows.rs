@@ -117,6 +117,17 @@ pub(crate) const ROWS: &[Row] = &[
     first_result("zstd-lazy-O0", "zstd to first result, lazy, level 0", (Zstd, "lazy", 0), 2.0),
     first_result("zstd-lazy-O2", "zstd to first result, lazy, level 2", (Zstd, "lazy", 2), 2.5),
     first_result("zstd-tiered", "zstd to first result, tiered", (Zstd, "tiered", 2), 10.0),
+    from_cache("cache-sqlite-eager", "SQLite to first result, warm cache, eager", Sqlite, "eager"),
+    from_cache("cache-sqlite-lazy", "SQLite to first result, warm cache, lazy", Sqlite, "lazy"),
+    from_cache(
+        "cache-sqlite-tiered",
+        "SQLite to first result, warm cache, tiered",
+        Sqlite,
+        "tiered",
+    ),
+    from_cache("cache-zstd-eager", "zstd to first result, warm cache, eager", Zstd, "eager"),
+    from_cache("cache-zstd-lazy", "zstd to first result, warm cache, lazy", Zstd, "lazy"),
+    from_cache("cache-zstd-tiered", "zstd to first result, warm cache, tiered", Zstd, "tiered"),
     warm("warm-sqlite-eager", "SQLite, warm, eager", Sqlite, "eager"),
     warm("warm-sqlite-lazy", "SQLite, warm, lazy", Sqlite, "lazy"),
     warm("warm-sqlite-tiered", "SQLite, warm, tiered", Sqlite, "tiered"),
@@ -196,6 +207,16 @@ const fn first_result(
     times: f64,
 ) -> Row {
     let (workload, target) = (Workload::FirstResult { subject, level }, Target::Beats(times));
+    Row { name, title, workload, figure: mode, unit: Unit::Seconds, target }
+}
+
+const fn from_cache(
+    name: &'static str,
+    title: &'static str,
+    subject: Subject,
+    mode: &'static str,
+) -> Row {
+    let (workload, target) = (Workload::FromCache { subject }, Target::Beats(25.0));
     Row { name, title, workload, figure: mode, unit: Unit::Seconds, target }
 }
 

@@ -45,6 +45,7 @@ pub(crate) enum Workload {
     SqliteClosure,
     ClosureAmong { functions: u32 },
     FirstResult { subject: Subject, level: u32 },
+    FromCache { subject: Subject },
     WarmSpeed { subject: Subject, mode: &'static str },
 }
 
@@ -108,6 +109,9 @@ impl Workload {
             }
             Self::FirstResult { subject, level } => {
                 programs::first_result(subject, level, &["eager", "lazy", "tiered"])
+            }
+            Self::FromCache { subject } => {
+                programs::from_cache(subject, &["eager", "lazy", "tiered"])
             }
             Self::WarmSpeed { subject, mode } => programs::warm_speed(subject, mode),
         }
