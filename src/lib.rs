@@ -14,6 +14,8 @@ pub mod conformance;
 mod function;
 mod input;
 mod jit;
+#[cfg(all(feature = "llvm", any(test, doctest)))]
+mod manual;
 #[cfg(feature = "llvm")]
 mod modes;
 mod observers;
@@ -41,8 +43,8 @@ pub use orc_cod::{
     Purity, Specialization, Variables,
 };
 pub use orc_core::{
-    self, Absolute, Address, Dylib, Error, FailureHandler, Name, Object, Redirectable, Result,
-    Scope, Signature, Symbol, Tracker, ValueType,
+    self, Absolute, Address, BoxError, Dylib, Error, FailureHandler, Name, Object, Redirectable,
+    Result, Scope, Signature, Symbol, Tracker, ValueType,
 };
 #[cfg(feature = "llvm")]
 pub use orc_layers::cache;
