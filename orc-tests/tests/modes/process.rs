@@ -101,12 +101,14 @@ fn functions_move_up_after_the_main_thread_has_left_and_the_process_still_ends()
     check(&fixture.with(TIER), &["--mode=tiered tier.ll"], 0, "up\n");
 }
 
-/// Defines `first_calls`, which makes them for seconds, and sets `begun` after the first.
+/// Defines `first_calls`, which makes them for seconds, and sets `begun` after the first. Each
+/// moves descriptor 9 on by a byte.
 fn many_first_calls() -> String {
     let function =
         |n| format!("static double f{n}(double x) {{ return x > {n} ? x / {n}.5 : x; }}\n");
-    let (functions, calls): (String, String) =
-        (0..1000).map(|n| (function(n), format!("f{n}(1); begun = 1;"))).unzip();
+    let (functions, calls): (String, String) = (0..1000)
+        .map(|n| (function(n), format!("f{n}(1); begun = 1; lseek(9, 1, SEEK_CUR);")))
+        .unzip();
     format!(
         "static volatile int begun;\n{functions} void *first_calls(void *_) {{ {calls} return 0; }}"
     )
@@ -123,10 +125,21 @@ fn the_program_may_exit_while_other_threads_are_in_first_calls() {
           while (!begun) usleep(100);
           exit(3);
         }"#;
+    // This runs once LLVM's tables have gone. By then the thread may at most finish one piece.
+    let late = r#"//- late.c
+        #include <unistd.h>
+        __attribute__((destructor)) static void linger(void) {
+          off_t before = lseek(9, 0, SEEK_CUR);
+          usleep(500000);
+          if (lseek(9, 0, SEEK_CUR) - before < 10) write(2, "held\n", 5);
+        }"#;
     let fixture = program(&(many_first_calls() + main));
-    for _ in 0..3 {
-        check(&fixture, &["--mode=lazy --passes=none -O1"], 3, "bye\n");
-    }
+    check(&fixture, &["--mode=lazy --passes=none"], 3, "bye\n");
+    let fixture = fixture.with(late).build("$CC -shared late.c -o late.so");
+    let outcome =
+        fixture.sh("env LD_PRELOAD=./late.so $ORC run --mode=lazy --jobs=1 main.bc 9<late.c");
+    outcome.exits(3, "bye\n");
+    assert_eq!(outcome.stderr, "held\n");
 }
 
 #[test]
