@@ -146,6 +146,9 @@ impl Shared {
     /// Takes note of a module whose functions can now be compiled.
     fn enrol(&self, module: &Arc<LazyModule>) {
         self.modules.lock().extend(module.first_stub().map(|stub| (stub, Arc::downgrade(module))));
+    }
+
+    fn apply_hints(&self, module: &Arc<LazyModule>) {
         let hints = self.hints.lock().clone();
         module.expect(&hints);
     }

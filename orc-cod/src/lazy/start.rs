@@ -111,8 +111,10 @@ impl Start {
             principal.symbols().iter().filter(|it| !it.flags.contains(Flags::SIDE_EFFECTS_ONLY));
         let imports = foreign.map(|entry| &entry.symbol).chain(own.map(|symbol| &symbol.name));
         annex.bind(owner, imports.fold(Lookup::new(), Lookup::weak), move |owner| {
+            // First, so that whoever has looked a function up can move it up.
+            module.layer.enrol(&module);
             if owner.emit().is_ok() {
-                module.layer.enrol(&module);
+                module.layer.apply_hints(&module);
             }
         });
         let knot = Lookup::new().required(knot).within([(principal.dylib().clone(), Scope::All)]);
@@ -161,19 +163,23 @@ impl Start {
 
 /// A function for the principal piece, which nothing calls.
 ///
-/// Its `switch` takes even level 0 through LLVM's general instruction selector, and its callee is
-/// looked for among the C library's. That makes their static tables now, before the program
-/// registers an exit handler, so that they are destroyed only after the handler's first calls.
+/// Its `switch` takes even level 0 through LLVM's general instruction selector, its callee is looked
+/// for among the C library's, and its load among those that x86 can unfold. That makes their static
+/// tables now, before the program registers an exit handler, so that they are destroyed only after
+/// the last first call.
 fn warm_up(tag: &Tag) -> String {
     let name = tag.helper("warm");
     format!(
-        r#"define void @"{name}"() nounwind {{
-             switch i8 0, label %end [i8 1, label %again]
+        r#"define i64 @"{name}"(i64 %x, ptr %p) nounwind {{
+             switch i64 %x, label %end [i64 1, label %again]
            again:
-             call void @"{name}"()
+             call i64 @"{name}"(i64 0, ptr %p)
              br label %end
            end:
-             ret void
+             %loaded = load i64, ptr %p
+             %product = mul i64 %x, %loaded
+             store i64 %x, ptr %p
+             ret i64 %product
            }}"#
     )
 }
