@@ -1,7 +1,6 @@
-//! Compiling LLVM modules in pieces: on all cores, on demand and in tiers.
+#![doc = include_str!("../README.md")]
 //!
-//! Both layers take modules apart and hand the pieces to a layer below, such as an optimiser over a
-//! compiler. They work with any linker.
+//! ## The layers
 //!
 //! - [`SplitLayer`] compiles all of a large module at once, on several threads.
 //! - [`LazyLayer`] puts a stub in place of every function, and compiles it when it is first called.
@@ -12,12 +11,12 @@
 //! [closure](Library::closure) of some entry points, or for a [`Specialization`], which a
 //! [`Specializer`] compiles.
 //!
-//! # Caching
+//! ## Caching
 //!
 //! Directly over a [`CacheLayer`](orc_layers::cache::CacheLayer), the layers keep their plans in its cache
 //! with the objects, and parse nothing of a module that it holds.
 //!
-//! # Accounting
+//! ## Accounting
 //!
 //! Each piece of a [`LazyLayer`] is told of in `tracing` events named `piece`, at the info level,
 //! with the number of `functions`, their `tier` and the `reason` for compiling them.

@@ -1,28 +1,13 @@
-//! LLVM modules, optimisation and code generation as JIT layers.
+#![doc = include_str!("../README.md")]
 //!
-//! A [`Module`] says what it will define through [`Module::interface`]. When one of those symbols
-//! is needed, it passes through any [`TransformLayer`]s to a [`CompileLayer`], which hands the
-//! object to a [`Linker`](orc_core::Linker). The steps also work alone:
-//!
-//! ```
-//! use orc_layers::{Compiler, Level, LlvmCompiler, Module, Optimizer, Target};
-//!
-//! let mut module = Module::parse("define i32 @answer() { ret i32 42 }")?;
-//! assert_eq!(module.interface()?.symbols().len(), 1);
-//! Optimizer::new(Target::host(), Level::O2).optimize(&mut module)?;
-//! let object = LlvmCompiler::new(Target::host(), Level::O2).compile(module)?;
-//! assert!(!object.bytes().is_empty());
-//! # Ok::<(), orc_core::Error>(())
-//! ```
-//!
-//! # Failures
+//! ## Failures
 //!
 //! LLVM runs on a large stack of its own, so any thread can call in. What it would print or exit
 //! on comes back as an [`Error`], fatal errors included. Those of LLVM's other users in the process
 //! reach their own handler, except that on systems other than Linux a handler is lost once we have
 //! displaced it. Damaged bitcode can crash LLVM's reader unless it is [screened](Module::screen).
 //!
-//! # Timing
+//! ## Timing
 //!
 //! Work is recorded in `tracing` spans named `parse`, `extract`, `verify`, `optimize` and
 //! `codegen`, at the info level. They do not nest, and each has a `module` field. An event named

@@ -64,7 +64,8 @@ fn run_optimised(sh: &Shell, program: &str, arguments: &[&str]) -> Result<()> {
 fn test(sh: &Shell) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "the tests compare with Linux's linker and tools");
     setup::install(sh, &[setup::BUILD, setup::TEST, setup::CACHE])?;
-    cmd!(sh, "cargo test --workspace --features inkwell,orc-tests/redis --no-fail-fast").run()?;
+    cmd!(sh, "cargo test --workspace --features orc-jit/inkwell,orc-tests/redis --no-fail-fast")
+        .run()?;
     cmd!(sh, "cargo test --profile scale -p orc-core -p orc-tests --test core --test many_objects")
         .run()?;
     examples::run_all(sh)?;
