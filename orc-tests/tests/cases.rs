@@ -93,6 +93,18 @@ fn main() -> ExitCode {
                 }));
             }
         }
+        for mode in ["eager", "lazy", "tiered"] {
+            let name = format!("{}::{mode}::cache", case.file_name().unwrap().display());
+            let case = case.clone();
+            trials.push(Trial::test(name, move || {
+                let directory = tempfile::tempdir()?;
+                let cache = format!("--cache={}/cache", directory.path().display());
+                for _cold_and_warm in 0..2 {
+                    check(&case, Compiler::Clang, Form::Bitcode, "", &["--mode", mode, &cache]);
+                }
+                Ok(())
+            }));
+        }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

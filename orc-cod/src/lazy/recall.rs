@@ -54,10 +54,13 @@ impl Shelf {
         let Some(mut shelf) = Self::of(layer, module)? else {
             return Ok((Source::new(module, debug_info)?, None));
         };
-        let source = match shelf.cache().get(&shelf.key).zip(module.unparsed_bytes()) {
-            Some((entry, input)) => {
+        let source = match shelf.cache().get(&shelf.key) {
+            Some(entry) => {
                 shelf.is_known = true;
-                Source::recalled(module, input.clone(), debug_info, entry.note)
+                // Live IR is not kept for pieces that may never be needed: bitcode is far smaller.
+                let input =
+                    module.unparsed_bytes().cloned().map_or_else(|| module.to_bitcode(), Ok)?;
+                Source::recalled(module, input, debug_info, entry.note)
             }
             None => Source::new(module, debug_info)?,
         };
@@ -74,12 +77,6 @@ impl Shelf {
         else {
             return Ok(None);
         };
-        // Both the key and the pieces are made from bitcode, which need be written only once.
-        if module.unparsed_bytes().is_none() {
-            let bitcode = module.to_bitcode()?;
-            let unparsed = Module::unparsed(module.name(), bitcode).with_level(module.level());
-            *module = unparsed.with_meter(module.meter().cloned());
-        }
         let (input, keeps_debug_info) =
             (last_tier.key_for(module)?, options.debug_info == DebugInfo::Keep);
         let key = Key::of(&("lazy", input, first_scope, options.inlining, keeps_debug_info));

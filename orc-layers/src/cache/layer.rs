@@ -56,13 +56,13 @@ impl CacheLayer {
     ///
     /// # Errors
     ///
-    /// [Unparsed](Module::unparsed) IR is hashed as it is. Live IR is written as bitcode first,
-    /// with the errors of [`Module::to_bitcode`].
+    /// [Unparsed](Module::unparsed) IR is hashed as it is. Live IR is verified and printed,
+    /// with the errors of [`Module::verify`].
     pub fn key_for(&self, module: &mut Module) -> Result<Option<Key>> {
         let Some(scope) = self.scope() else { return Ok(None) };
         let digest = match module.as_unparsed() {
             Some(unparsed) => unparsed.digest(),
-            None => Key::of_bytes(&module.to_bitcode()?),
+            None => digest_of_live(module)?,
         };
         Ok(Some(Key::of(&("module", scope, digest, module.level().map(|level| level as u8)))))
     }
@@ -121,6 +121,15 @@ impl CacheLayer {
         self.cache.put(key, &(), std::slice::from_ref(object.bytes()));
         Ok(object)
     }
+}
+
+/// Bitcode would not do. It lists the kinds of metadata that the context has met, to which compiling
+/// adds, so a run that has compiled nothing would not find what one that has did store.
+fn digest_of_live(module: &mut Module) -> Result<Key> {
+    module.verify()?;
+    let text = module.to_text()?;
+    let unnamed = text.strip_prefix("; ModuleID").and_then(|rest| rest.split_once('\n'));
+    Ok(Key::of(&("live", unnamed.map_or(&*text, |(_, rest)| rest))))
 }
 
 impl Layer<Module> for CacheLayer {

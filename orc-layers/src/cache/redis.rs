@@ -136,6 +136,9 @@ impl RedisStore {
     /// The client's own timeouts bound neither the search for a host's address nor an answer that
     /// trickles in, so it works on a thread that we can walk away from.
     fn exchange(&self, request: Pipeline) -> Result<Option<Bytes>, String> {
+        if !fork::may_start_threads() {
+            return Err("it cannot be asked in the child of a vfork".into());
+        }
         let Self { timeout, most_idle, .. } = *self;
         let (client, idle) = (self.client.clone(), Arc::clone(&self.idle));
         let (sender, receiver) = mpsc::sync_channel(1);

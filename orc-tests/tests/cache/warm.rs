@@ -1,6 +1,7 @@
 //! Second runs, through the library.
 
 use std::num::NonZeroUsize;
+use std::ptr::null_mut;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -8,7 +9,9 @@ use std::sync::{Arc, Mutex};
 use orc_jit::cache::{Cache, Key, MemoryStore, Store};
 use orc_jit::orc_cod::{Alone, Function, MoveUp, WholeModule};
 use orc_jit::orc_core::{BoxError, Bytes};
-use orc_jit::{Address, Builder, FailureHandler, Jit, Library, Mode, Module};
+use orc_jit::orc_layers::llvm_sys::core::*;
+use orc_jit::orc_layers::llvm_sys::ir_reader::LLVMParseIRInContext2;
+use orc_jit::{Address, Builder, Context, FailureHandler, Jit, Library, Mode, Module};
 
 use crate::runs::{MODES, Run, memory};
 
@@ -64,6 +67,46 @@ fn a_second_run_compiles_nothing_in_any_mode_from_any_form() {
         assert_eq!((warm.call("f30", 0), warm.call("f0", 2)), (6000, 12_002));
         assert_eq!(warm.compiled(), NONE, "{mode:?}");
         assert_eq!(cache.stats().misses, misses);
+    }
+}
+
+/// Compiling leaves traces in a context, which a run that compiles nothing does not.
+#[test]
+fn live_modules_are_found_whatever_their_context_has_been_through() {
+    let source = |name: &str| {
+        format!(
+            "define i64 @{name}(i64 %x) {{
+               call void asm sideeffect \"\", \"\"()
+               fence seq_cst
+               ret i64 %x
+             }}"
+        )
+    };
+    for mode in MODES {
+        let cache = memory();
+        for is_cold in [true, false] {
+            let (run, context) = (Run::new(with(&cache, mode, 1), []), Context::new());
+            for name in ["one", "two"] {
+                let source = source(name);
+                // SAFETY: the text is valid and harmless, and outlives the parser.
+                unsafe {
+                    let (start, mut module) = (source.as_ptr().cast(), null_mut());
+                    let text = LLVMCreateMemoryBufferWithMemoryRangeCopy(
+                        start,
+                        source.len(),
+                        c"".as_ptr(),
+                    );
+                    let module = Module::build(&context, |raw| {
+                        assert_eq!(LLVMParseIRInContext2(raw, text, &mut module, null_mut()), 0);
+                        module
+                    });
+                    LLVMDisposeMemoryBuffer(text);
+                    run.jit.add_module(module.unwrap()).unwrap();
+                }
+                assert_eq!(run.call(name, 7), 7);
+            }
+            assert_eq!(run.compiled().is_empty(), !is_cold, "{mode:?}");
+        }
     }
 }
 
@@ -244,6 +287,21 @@ fn any_one_entry_can_be_lost() {
             check();
         }
     }
+}
+
+/// If this fails, raise the version of the format.
+#[test]
+fn the_notes_are_those_of_version_1() {
+    let spy = Spy::new();
+    let source = "define i64 @f(i64 %x) { ret i64 %x }";
+    Run::new(with(&Cache::new(spy.clone()), Mode::Lazy, 1), [text(source)]).call("f", 0);
+    let written = spy.written.lock().unwrap();
+    let [symbols, stubs, _principal, piece] = [0, 1, 2, 3].map(|index| &written[index].1[44..]);
+    // The fingerprint before the outline is of LLVM's bitcode, and so is not ours to fix.
+    let outline = &stubs[1 + stubs.iter().position(|byte| *byte < 0x80).unwrap()..];
+    assert_eq!(symbols, [1, 1, b'f', 9, 0, 1, 1, 1, 64, 1, 64, 0, 0, 0, 0, 0]);
+    assert_eq!(outline, [1, 1, b'f', 1, b'f', 0, 4, 2, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0]);
+    assert_eq!(piece[..12], [0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 0, 0]);
 }
 
 #[test]
