@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use llvm_sys::LLVMLinkage::*;
 use llvm_sys::LLVMOpcode::{LLVMBitCast, LLVMIntToPtr, LLVMPtrToInt};
-use object::write::{Object, Symbol, SymbolId, SymbolSection};
+use object::write::{Object, SectionId, Symbol, SymbolId, SymbolSection};
 use object::{SymbolFlags, SymbolKind, SymbolScope};
 
 use super::lanes::Scalar;
@@ -18,6 +18,8 @@ pub(super) struct Output<'a> {
     ir: Ir<'a>,
     globals: HashMap<Value<'a>, Base>,
     routines: HashMap<&'static str, Base>,
+    /// The sections of mergeable strings, by their alignment.
+    pub(super) strings: HashMap<u64, SectionId>,
     size: u64,
 }
 
@@ -29,8 +31,8 @@ pub(super) enum Term<'a> {
 
 impl<'a> Output<'a> {
     pub(super) fn new(object: Object<'static>, ir: Ir<'a>) -> Self {
-        let (globals, routines) = Default::default();
-        Self { object, layout: Layout::of(ir), ir, globals, routines, size: 0 }
+        let (globals, routines, strings) = Default::default();
+        Self { object, layout: Layout::of(ir), ir, globals, routines, strings, size: 0 }
     }
 
     /// Keeps the object well within the small code model.

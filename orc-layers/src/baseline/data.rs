@@ -2,7 +2,7 @@
 
 use llvm_sys::LLVMOpcode::{LLVMSub, LLVMTrunc};
 use object::write::{Relocation, StandardSection, SymbolId};
-use object::{RelocationEncoding, RelocationFlags, RelocationKind};
+use object::{RelocationEncoding, RelocationFlags, RelocationKind, SectionKind};
 
 use super::constants::Output;
 use super::lanes::{Scalar, member_count};
@@ -30,6 +30,17 @@ impl<'a> Output<'a> {
         let mut pending = vec![(initial.value, 0)];
         while let Some((value, offset)) = pending.pop() {
             self.write(&mut image, value, offset, &mut pending)?;
+        }
+        let is_string =
+            image.bytes.split_last().is_some_and(|(&end, text)| end == 0 && !text.contains(&0));
+        if initial.is_constant && initial.is_anonymous && is_string && image.relocations.is_empty()
+        {
+            let section = *self.strings.entry(alignment).or_insert_with(|| {
+                let name = format!(".rodata.str1.{alignment}").into();
+                self.object.add_section(Vec::new(), name, SectionKind::ReadOnlyString)
+            });
+            self.object.add_symbol_data(symbol, section, &image.bytes, alignment);
+            return Ok(());
         }
         let section = self.object.section_id(match initial.is_constant {
             true if image.relocations.is_empty() => StandardSection::ReadOnlyData,

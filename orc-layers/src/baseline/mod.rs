@@ -69,6 +69,10 @@ impl Compiler for BaselineCompiler {
     fn identity(&self) -> Option<Identity> {
         Identity::of_ours("baseline").with_all([self.llvm.identity()])
     }
+
+    fn level(&self) -> Option<Level> {
+        self.llvm.level()
+    }
 }
 
 fn generate(ir: Ir<'_>, target: &Target) -> Result<Vec<u8>> {

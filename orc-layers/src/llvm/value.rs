@@ -137,6 +137,8 @@ impl<'a> Value<'a> {
 pub(crate) struct Initial<'a> {
     pub(crate) value: Value<'a>,
     pub(crate) is_constant: bool,
+    /// Whether nothing may rely on its address being its own.
+    pub(crate) is_anonymous: bool,
 }
 
 impl<'a> Global<'a> {
@@ -149,7 +151,9 @@ impl<'a> Global<'a> {
         // SAFETY: only a variable is asked, and one that is emitted has an initializer.
         (self.kind() == Kind::Variable && self.is_emitted()).then(|| unsafe {
             let value = Value::new(LLVMGetInitializer(self.raw()));
-            Initial { value, is_constant: LLVMIsGlobalConstant(self.raw()) != 0 }
+            let is_anonymous = LLVMGetUnnamedAddress(self.raw())
+                == llvm_sys::LLVMUnnamedAddr::LLVMGlobalUnnamedAddr;
+            Initial { value, is_constant: LLVMIsGlobalConstant(self.raw()) != 0, is_anonymous }
         })
     }
 

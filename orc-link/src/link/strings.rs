@@ -16,7 +16,7 @@ use orc_core::{Address, Allocation, Extent, Segment, Segments, Write};
 use super::Link;
 use super::placement::{ANYWHERE, around, narrowed};
 use crate::error::Result;
-use crate::input::{Binding, Contents, Input, Role, SectionKind, Symbol, indices};
+use crate::input::{Binding, Contents, Input, Role, SectionKind, Symbol, SymbolKind, indices};
 use crate::usage::{MemoryUsage, Share};
 
 /// Each write is a system call. So an object with more new strings than this puts several in each
@@ -108,6 +108,7 @@ impl Link {
                 if let Binding::InSection { section, offset: 0 } = symbol.binding
                     && sections[section as usize].role == Role::Strings
                     && relocation.addend != 0
+                    && symbol.kind == SymbolKind::Other
                     && symbol.name.bytes(object).is_empty()
                 {
                     let offset = relocation.addend.cast_unsigned();

@@ -150,8 +150,14 @@ fn what_clang_makes_of_narrow_integers_and_large_structures_is_called_rightly() 
     )
     .build("$CC -c -emit-llvm c.c");
     in_every_mode(|builder, _| {
-        let jit = builder.build().unwrap();
-        add_module(&jit, Module::from_bytes("c.bc", fixture.read("c.bc")).unwrap());
+        // The second JIT has the prototypes from the cache.
+        let builder = builder.cache(orc_jit::cache::MemoryStore::new(1 << 20));
+        let [_, jit] = [builder.clone(), builder].map(|builder| {
+            let jit = builder.build().unwrap();
+            add_module(&jit, Module::from_bytes("c.bc", fixture.read("c.bc")).unwrap());
+            jit.lookup("widen").unwrap();
+            jit
+        });
         let (mut sum, mut before, mut after) = (0, [5_i64; 40], [0_i64; 40]);
         // SAFETY: the types are the functions'. A structure this large is passed by its address.
         unsafe {

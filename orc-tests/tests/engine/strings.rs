@@ -115,3 +115,24 @@ fn tables_middles_ends_and_alignment_are_as_in_the_native_build() {
         fixture.orc(&format!("run {options} one.bc two.bc three.ll")).agrees_with(&native);
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn code_of_any_level_shares_with_code_from_a_cache() {
+    const NAMELESS: &str = r#"@0 = private unnamed_addr constant [5 x i8] c"same\00"
+        define i64 @nameless(i64 %x) { ret i64 ptrtoint (ptr getelementptr (i8, ptr @0, i64 1) to i64) }"#;
+    in_every_mode(|builder, _| {
+        let builder = builder.cache(orc_jit::cache::MemoryStore::new(1 << 20));
+        for _cold_and_warm in 0..2 {
+            let jit = builder.clone().build().unwrap();
+            add_text(&jit, "first", LITERAL, "same");
+            let quick = orc_jit::Module::parse(NAMELESS).unwrap().with_level(orc_jit::Level::O0);
+            add_module(&jit, quick);
+            let address = call_hot(&jit, "first", 1);
+            assert_eq!(
+                (unary(&jit, "nameless").call(0), text_at(address)),
+                (address, "ame".into())
+            );
+        }
+    });
+}

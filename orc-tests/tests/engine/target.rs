@@ -1,5 +1,5 @@
-use orc_jit::orc_layers::Error;
-use orc_jit::{CodeModel, Jit, Target, TargetOptions};
+use orc_jit::orc_layers::{Compiler, Error, LlvmCompiler};
+use orc_jit::{CodeModel, Jit, Level, Module, Object, Target, TargetOptions};
 
 use crate::support::*;
 
@@ -17,7 +17,6 @@ fn what_llvm_does_not_know_is_an_error_at_once() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn cpu_features_and_code_model_are_read_back_and_reach_the_code() {
-    use orc_jit::Object;
     use orc_jit::orc_core::BoxError;
 
     const POPCNT: [u8; 4] = [0xf3, 0x48, 0x0f, 0xb8];
@@ -74,4 +73,29 @@ fn floats_are_fused_only_if_that_is_asked_for() {
             assert_eq!(residue != 0, fuse_floats && can_fuse);
         }
     });
+}
+
+#[test]
+fn the_other_options_reach_the_code() {
+    const FUNCTIONS: &str = "declare fastcc void @far(i64)
+        define fastcc void @leaf(i64 %x) { ret void }
+        define void @stop() { call fastcc void @far(i64 0)  unreachable }";
+    let compile = |set: fn(&mut TargetOptions)| {
+        let mut options = TargetOptions::default();
+        set(&mut options);
+        let target = Target::new("x86_64-unknown-linux-gnu").unwrap().with_options(options);
+        LlvmCompiler::new(target, Level::O2).compile(Module::parse(FUNCTIONS).unwrap()).unwrap()
+    };
+    let has =
+        |object: &Object, code: &[u8]| object.bytes().windows(code.len()).any(|it| it == code);
+    for (set, code) in [
+        // push rbp; mov rbp, rsp
+        ((|it| it.frame_pointers = true) as fn(&mut TargetOptions), &[0x55, 0x48, 0x89, 0xe5][..]),
+        // ud2
+        (|it| it.trap_unreachable = true, &[0x0f, 0x0b]),
+        // ret 8: the callee pops its arguments.
+        (|it| it.guaranteed_tail_calls = true, &[0xc2, 0x08, 0x00]),
+    ] {
+        assert!(has(&compile(set), code) && !has(&compile(|_| ()), code), "{code:x?}");
+    }
 }
