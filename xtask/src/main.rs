@@ -68,6 +68,8 @@ fn test(sh: &Shell) -> Result<()> {
         .run()?;
     cmd!(sh, "cargo test --profile scale -p orc-core -p orc-tests --test core --test many_objects")
         .run()?;
+    cmd!(sh, "cargo test --profile scale -p orc-core -p orc-tests --test engine -- --ignored")
+        .run()?;
     examples::run_all(sh)?;
     without_llvm::test(sh, &side_target(sh, "without-llvm"))?;
     cmd!(sh, "cargo test --package orc-core --test shuttle")
