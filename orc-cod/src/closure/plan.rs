@@ -233,7 +233,8 @@ impl<'a> Plan<'a> {
                 (Vec::from_iter(part.forms.keys().copied()), self.notes(module, part));
             let suffix = |id| suffix(id).unwrap_or_default();
             let mut recipe = Recipe::new(&roots, &form);
-            (recipe.suffix, recipe.notes, recipe.stands_alone) = (&suffix, &notes, true);
+            (recipe.suffix, recipe.notes) = (&suffix, &notes);
+            (recipe.stands_alone, recipe.is_repeatable) = (true, true);
             let lease = self.library.members()[module].source.lease();
             joiner.add(lease.copy(&recipe)?)?;
         }

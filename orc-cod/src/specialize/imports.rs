@@ -137,7 +137,7 @@ impl Imports {
         };
         let suffix = |id| self.suffix(Place { module, id });
         let mut recipe = Recipe::new(roots, &form);
-        (recipe.suffix, recipe.notes) = (&suffix, notes);
+        (recipe.suffix, recipe.notes, recipe.is_repeatable) = (&suffix, notes, true);
         draft.joiner()?.add(lease.copy(&recipe)?)
     }
 

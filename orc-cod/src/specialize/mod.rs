@@ -54,7 +54,8 @@ use crate::library::{Library, LibraryError, missing};
 /// # Errors
 ///
 /// A change that is refused, with a [`LibraryError`], an [`EditError`] or [`Error::Missing`], is
-/// not made, and the specialisation can go on.
+/// not made, and the specialisation can go on. The exception is [`EditError::Incompatible`], which
+/// LLVM finds only once it has added the module's functions.
 pub struct Specialization {
     draft: Draft,
     imports: Imports,

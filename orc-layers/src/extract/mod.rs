@@ -153,6 +153,9 @@ pub struct Recipe<'a> {
     pub stands_alone: bool,
     /// The notes that it gets, in order.
     pub notes: &'a [NoteId],
+    /// Whether the piece must have the same bytes each time that the reader is asked for it. Bodies
+    /// with debug information then stay in memory.
+    pub is_repeatable: bool,
 }
 
 impl<'a> Recipe<'a> {
@@ -166,6 +169,7 @@ impl<'a> Recipe<'a> {
             prelude: "",
             stands_alone: false,
             notes: &[],
+            is_repeatable: false,
         }
     }
 }

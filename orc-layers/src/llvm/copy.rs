@@ -114,6 +114,9 @@ impl Copier<'_> {
 
     /// Gives every definition its contents, which may bring in more.
     fn fill(&self, mapping: &Mapping) -> Result<(), Error> {
+        // A body that was moved is read again, with new types in its debug information. LLVM takes
+        // the declarations of C++ methods for those that it has already, which keep the old types.
+        let must_stay = self.recipe.is_repeatable && self.from.has_named_metadata("llvm.dbg.cu");
         loop {
             let hollow = take(&mut self.made.borrow_mut().hollow);
             if hollow.is_empty() {
@@ -127,7 +130,13 @@ impl Copier<'_> {
                 // All blocks come first, because any of the definitions may hold the address of one.
                 for (original, copy) in pairs.clone().filter(|it| it.0.kind() == Kind::Function) {
                     // Moving is quicker, but a template is likely to be wanted again.
-                    let may_move = LLVMGetLinkage(copy) != LLVMAvailableExternallyLinkage;
+                    let may_move =
+                        !must_stay && LLVMGetLinkage(copy) != LLVMAvailableExternallyLinkage;
+                    for at in (0..LLVMCountParams(copy)).filter(|_| must_stay) {
+                        let parameter = LLVMGetParam(original.raw(), at);
+                        let name = shim::borrow(|length| LLVMGetValueName2(parameter, length));
+                        LLVMSetValueName2(LLVMGetParam(copy, at), name.as_ptr().cast(), name.len());
+                    }
                     shim::orc_copy_blocks(mapping.0, original.raw(), copy, may_move);
                 }
                 pairs.for_each(|(from, to)| shim::orc_complete_copy(mapping.0, from.raw(), to));

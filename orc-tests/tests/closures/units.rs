@@ -6,6 +6,7 @@ use std::sync::{Arc, Barrier, Mutex};
 
 use orc_jit::orc_cod::Specializer;
 use orc_jit::orc_core::{BoxError, Layer};
+use orc_jit::orc_layers::cache::{Cache, MemoryStore};
 use orc_jit::orc_layers::{CompileLayer, LlvmCompiler, Optimizer, TransformLayer};
 use orc_jit::orc_link::{InProcess, ObjectLinker};
 use orc_jit::{Jit, Level, Library, Mode, Module, Specialization, Target};
@@ -114,6 +115,22 @@ fn code_is_reused_until_its_last_handle_goes() {
     let last = unary(&jit, query(&library, 3), "query");
     drop((jit, library));
     assert_eq!(last.call(2), 14);
+}
+
+#[test]
+fn a_cache_serves_a_specialisation_for_any_address() {
+    let cache = Cache::new(MemoryStore::new(1 << 20));
+    for (mut cell, is_compiled) in [(Box::new(7_i64), true), (Box::new(8), false)] {
+        let library = library(&["define i64 @read(ptr %p) { %x = load i64, ptr %p  ret i64 %x }"]);
+        let mut unit = library.specialize(format!("unit {cell}")).unwrap();
+        unit.clone_function("read", "fixed").unwrap();
+        unit.fix_argument("fixed", 0, std::ptr::from_mut::<i64>(&mut cell)).unwrap();
+        let code = compile(&Jit::builder().cache(cache.clone()).build().unwrap(), unit, "fixed");
+        // SAFETY: the cell outlives the call, and the type is checked against the IR's.
+        let fixed = unsafe { code.function::<extern "C" fn(*const i64) -> i64>("fixed") };
+        assert_eq!(fixed.unwrap().call(std::ptr::null()), *cell);
+        assert_eq!(!code.profile().compile.is_zero(), is_compiled);
+    }
 }
 
 #[test]
