@@ -4,6 +4,7 @@
 //! That holds for the functions of every module of the layer.
 
 use std::ffi::CString;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Acquire;
 
 use foldhash::HashSet;
@@ -193,16 +194,24 @@ unsafe fn calls_to(function: LLVMValueRef) -> Vec<LLVMValueRef> {
 ///
 /// `call` is a call of the type of `callee`, and their context is locked.
 unsafe fn copy_attributes(callee: LLVMValueRef, call: LLVMValueRef) {
+    let kinds = &*KINDS;
     // SAFETY: each place is one that both have, and there is room for every attribute.
     unsafe {
-        for place in (0..=LLVMCountParams(callee)).chain([LLVMAttributeFunctionIndex]) {
+        let parameters = 0..=LLVMCountParams(callee);
+        let has = |place, kind| !LLVMGetCallSiteEnumAttribute(call, place, kind).is_null();
+        let writes = parameters.clone().any(|place| has(place, kinds.writable));
+        for place in parameters.chain([LLVMAttributeFunctionIndex]) {
             let count = LLVMGetAttributeCountAtIndex(callee, place);
             let mut attributes = vec![std::ptr::null_mut(); count as usize];
             LLVMGetAttributesAtIndex(callee, place, attributes.as_mut_ptr());
             for attribute in attributes.into_iter().filter(|&it| LLVMIsStringAttribute(it) == 0) {
                 let kind = LLVMGetEnumAttributeKind(attribute);
-                if LLVMGetCallSiteEnumAttribute(call, place, kind).is_null()
-                    && (place != LLVMAttributeFunctionIndex || is_about_calls(kind))
+                let rivals = kinds.exclusive.iter().filter(|rivals| rivals.contains(&kind));
+                let clashes = rivals.flatten().chain([&kind]).any(|&other| has(place, other))
+                    || kind == kinds.writable
+                    || (kind == kinds.memory && writes);
+                if !clashes
+                    && (place != LLVMAttributeFunctionIndex || kinds.of_calls.contains(&kind))
                 {
                     LLVMAddCallSiteAttribute(call, place, attribute);
                 }
@@ -211,13 +220,29 @@ unsafe fn copy_attributes(callee: LLVMValueRef, call: LLVMValueRef) {
     }
 }
 
-/// Whether an attribute of a whole function means the same on a call of it.
-fn is_about_calls(kind: u32) -> bool {
-    const NAMES: &str =
-        "cold convergent memory nofree noreturn nosync nounwind returns_twice willreturn";
+/// LLVM's numbers for attributes.
+struct Kinds {
+    /// Those of a whole function that mean the same on a call of it.
+    of_calls: Vec<u32>,
+    /// Sets of which the verifier allows only one in a place, though each may be true.
+    exclusive: [Vec<u32>; 3],
+    /// A call cannot have both these, unless the second lets it write through its arguments.
+    writable: u32,
+    memory: u32,
+}
+
+static KINDS: LazyLock<Kinds> = LazyLock::new(|| {
     // SAFETY: LLVM only reads the name.
     let kind_of =
         |it: &str| unsafe { LLVMGetEnumAttributeKindForName(it.as_ptr().cast(), it.len()) };
-    static KINDS: std::sync::OnceLock<Vec<u32>> = std::sync::OnceLock::new();
-    KINDS.get_or_init(|| NAMES.split(' ').map(kind_of).collect()).contains(&kind)
-}
+    let all = |names: &str| names.split(' ').map(kind_of).collect();
+    Kinds {
+        of_calls: all(
+            "cold convergent memory nofree noreturn nosync nounwind returns_twice willreturn",
+        ),
+        exclusive: ["readnone readonly writeonly writable", "zeroext signext noext", "hot cold"]
+            .map(all),
+        writable: kind_of("writable"),
+        memory: kind_of("memory"),
+    }
+});
