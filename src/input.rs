@@ -1,6 +1,7 @@
 //! Files, told apart by what is in them.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -62,7 +63,7 @@ impl Input {
         if orc_link::is_system_library(path) {
             return Ok(Self::Library(path.to_owned()));
         }
-        match std::fs::read(path) {
+        match read_unless_library(path) {
             Ok(bytes) => Self::recognize(path, bytes.into()),
             Err(cause) => Err(Error::failed(name_of(path), InputError::Unreadable(cause))),
         }
@@ -132,6 +133,17 @@ impl Input {
         let input = Self::recognize(path, slice.bytes().clone())?;
         Ok(if whole { input.whole() } else { input })
     }
+}
+
+/// The contents of a file, or only the start of a shared library, which is the loader's to read.
+fn read_unless_library(path: &Path) -> std::io::Result<Vec<u8>> {
+    const HEADER: usize = 64;
+    let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::with_capacity(HEADER));
+    (&mut file).take(HEADER as u64).read_to_end(&mut bytes)?;
+    if !matches!(FileKind::of(&bytes), Some(FileKind::SharedLibrary)) {
+        file.read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
 }
 
 fn name_of(path: &Path) -> Name {

@@ -8,7 +8,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, TryLockError};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -142,9 +142,8 @@ impl DirectoryStore {
         if metadata.len() > self.limit.max(DEFAULT_LIMIT) {
             return Err(ErrorKind::FileTooLarge.into());
         }
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(metadata.len() as usize)?;
-        (&file).take(metadata.len()).read_to_end(&mut bytes)?;
+        let mut bytes = vec![0; metadata.len() as usize];
+        file.read_exact_at(&mut bytes, 0)?;
         // A directory that is read-only serves just as well.
         let _ = file.set_modified(SystemTime::now());
         Ok(bytes.into())

@@ -218,10 +218,9 @@ fn modules_in_a_cycle_work_after_removal_and_go_with_their_last_handle() {
 
 #[test]
 fn a_call_may_say_other_things_of_its_arguments_than_its_callee_does() {
-    let jit =
-        orc_jit::Jit::builder().mode(orc_jit::Mode::Lazy).partitioner(orc_jit::orc_cod::Alone);
+    let jit = Jit::builder().mode(Mode::Lazy).partitioner(Alone);
     let jit = jit.jobs(std::num::NonZeroUsize::MIN).build().unwrap();
-    crate::support::add_to(
+    add_to(
         &jit,
         "define i64 @callee(ptr readnone %p, ptr readonly %q) noinline memory(none) { ret i64 7 }
          define i64 @caller(i64 %x) {
@@ -230,5 +229,5 @@ fn a_call_may_say_other_things_of_its_arguments_than_its_callee_does() {
            ret i64 %y
          }",
     );
-    assert_eq!(crate::support::unary(&jit, "caller").call(0), 7);
+    assert_eq!(unary(&jit, "caller").call(0), 7);
 }
