@@ -63,6 +63,7 @@ impl<'a> Output<'a> {
             true if global.is_hidden() => SymbolScope::Linkage,
             _ => SymbolScope::Dynamic,
         };
+        // We write no COMDAT groups. Their members have been made weak, and give way singly.
         let is_weak = match global.linkage() {
             LLVMExternalLinkage | LLVMAvailableExternallyLinkage => false,
             _ => !global.is_local(),
@@ -94,10 +95,12 @@ impl<'a> Output<'a> {
         })
     }
 
-    /// A function of the C library, or the module's own of that name.
+    /// A function of the C library, or the one of that name that the module exports.
     pub(super) fn routine(&mut self, name: &'static str) -> Result<Operand> {
         if !self.routines.contains_key(name) {
-            let base = match self.ir.globals().find(|global| global.name() == name.as_bytes()) {
+            let is_it =
+                |global: &Global<'_>| global.name() == name.as_bytes() && !global.is_local();
+            let base = match self.ir.globals().find(is_it) {
                 Some(global) => self.base(global)?,
                 None => {
                     let name = name.as_bytes();

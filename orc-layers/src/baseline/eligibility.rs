@@ -53,7 +53,7 @@ fn check_definition(global: Global<'_>) -> Result<()> {
     }
     require(!global.is_reserved(), "constructors or destructors")?;
     require(matches!(global.kind(), Kind::Function | Kind::Variable), "an alias")?;
-    require(global.section().is_empty(), "a named section")?;
+    require(global.section().is_empty() && !global.has_implicit_section(), "a named section")?;
     require(global.linkage() != LLVMCommonLinkage, "a common symbol")?;
     global.as_function().map_or(Ok(()), check_function)
 }

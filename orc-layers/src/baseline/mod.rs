@@ -18,7 +18,7 @@ mod unwind;
 mod x86_64;
 
 use object::write::{Relocation, StandardSection};
-use object::{Architecture, BinaryFormat, Endianness};
+use object::{Architecture, BinaryFormat, Endianness, SectionKind};
 use orc_core::Object;
 
 use self::constants::Output;
@@ -107,5 +107,7 @@ fn generate(ir: Ir<'_>, target: &Target) -> Result<Vec<u8>> {
         }
     }
     unwind::add(&mut output.object, text, x86_64::ENTRY, frames)?;
+    // Without this, the system's linker makes the stack executable.
+    output.object.add_section(Vec::new(), b".note.GNU-stack".to_vec(), SectionKind::Other);
     Ok(output.object.write()?)
 }

@@ -188,6 +188,10 @@ void orc_set_dso_local(LLVMValueRef global, bool local) {
   unwrap<GlobalValue>(global)->setDSOLocal(local);
 }
 
+bool orc_has_implicit_section(LLVMValueRef variable) {
+  return unwrap<GlobalVariable>(variable)->hasImplicitSection();
+}
+
 void orc_relax_thread_local_model(LLVMValueRef reference) {
   GlobalValue &global = *unwrap<GlobalValue>(reference);
   global.setThreadLocal(global.isThreadLocal());

@@ -82,6 +82,7 @@ unsafe extern "C" {
     /// Adds the flag, or replaces its value.
     pub(super) fn orc_set_module_flag(module: LLVMModuleRef, name: Slice, value: u32);
     pub(super) fn orc_set_dso_local(global: LLVMValueRef, local: bool);
+    pub(super) fn orc_has_implicit_section(variable: LLVMValueRef) -> bool;
     /// Makes a thread-local general-dynamic. The C API cannot do so to an alias.
     pub(super) fn orc_relax_thread_local_model(global: LLVMValueRef);
     /// The function or variable at the end of a chain of aliases, or null.

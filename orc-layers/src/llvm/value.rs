@@ -157,6 +157,18 @@ impl<'a> Global<'a> {
         })
     }
 
+    /// Whether it is a function that LLVM knows, whose type the verifier has therefore checked.
+    pub(crate) fn is_intrinsic(self) -> bool {
+        // SAFETY: only a function is asked.
+        self.kind() == Kind::Function && unsafe { LLVMGetIntrinsicID(self.raw()) } != 0
+    }
+
+    /// Whether an attribute may choose its section, as `#pragma clang section` has it.
+    pub(crate) fn has_implicit_section(self) -> bool {
+        // SAFETY: only a variable is asked.
+        self.kind() == Kind::Variable && unsafe { shim::orc_has_implicit_section(self.raw()) }
+    }
+
     pub(crate) fn is_thread_local_variable(self) -> bool {
         // SAFETY: only a variable is asked.
         self.kind() == Kind::Variable && unsafe { LLVMIsThreadLocal(self.raw()) } != 0

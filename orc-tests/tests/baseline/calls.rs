@@ -91,7 +91,7 @@ fn calls_agree_with_gccs_in_both_directions() {
         for objects in ["main.ours callee.o", "main.o callee.ours", "main.ours callee.ours"] {
             fixture.orc(&format!("run {objects}")).agrees_with(&native);
         }
-        fixture.native("main.ours callee.ours -z noexecstack").agrees_with(&native);
+        fixture.native("main.ours callee.ours -Wl,--fatal-warnings").agrees_with(&native);
     }
 }
 
@@ -167,6 +167,7 @@ fn the_stack_can_be_walked_from_every_instruction() {
 fn what_it_does_not_know_gets_llvms_object() {
     let sources = [
         "@x = thread_local global i32 1",
+        "@x = global i32 1 \"data-section\"=\"mine\"",
         "define i128 @f(i128 %x) { ret i128 %x }",
         "define fp128 @f(fp128 %x) { ret fp128 %x }",
         "define void @f() { call void asm sideeffect \"nop\", \"\"() ret void }",
@@ -176,6 +177,7 @@ fn what_it_does_not_know_gets_llvms_object() {
         "define preserve_mostcc void @f() { ret void }",
         "declare i32 @setjmp(ptr) returns_twice define void @f() { call i32 @setjmp(ptr null) ret void }",
         "define double @f(double %x) { %y = call double @llvm.sin.f64(double %x) ret double %y }",
+        "declare i8 @llvm.umul.sat.i8() define i8 @f() { %x = call i8 @llvm.umul.sat.i8() ret i8 %x }",
         "define i8 @f(ptr addrspace(256) %p) { %x = load i8, ptr addrspace(256) %p ret i8 %x }",
     ];
     for source in sources {

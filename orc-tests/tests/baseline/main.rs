@@ -6,3 +6,4 @@ mod calls;
 mod flow;
 mod operations;
 mod support;
+mod symbols;

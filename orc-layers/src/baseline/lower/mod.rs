@@ -106,7 +106,7 @@ impl<'a> Lowering<'a, '_> {
             Action::ExtractMember(path) => self.extract_member(operation, path),
             Action::InsertMember(path) => self.insert_member(operation, path),
             Action::Call(call) => match call.callee().origin() {
-                Origin::Global(global) if global.name().starts_with(b"llvm.") => {
+                Origin::Global(global) if global.is_intrinsic() => {
                     self.intrinsic(operation, global.name())
                 }
                 Origin::Other => Err(Declined("inline assembly")),
