@@ -4,34 +4,42 @@ use std::sync::Once;
 
 use orc_core::fork;
 
-use crate::{Compiler, Level, LlvmCompiler, Module, Target, llvm};
+use crate::llvm::{self, OwnedModule};
+use crate::{Error, Level, Target, census, machines, prepare};
 
-/// Its `switch` takes even level 0 through LLVM's general instruction selector, and its callee is
-/// looked for among the C library's. Each of those makes a static table when it is first used.
-const WARM_UP: &str = "
-    define void @warm() nounwind {
-      switch i8 0, label %end [i8 1, label %again]
-    again:
-      call void @warm()
-      br label %end
-    end:
-      ret void
+/// Its callee is looked for among the C library's, and its load among those that x86 can unfold.
+/// Each of those, like the instruction selector, makes a static table when it is first used.
+const SAMPLE: &[u8] = b"
+    declare void @callee()
+    define i64 @sample(i64 %x, ptr %p) nounwind {
+      call void @callee()
+      %loaded = load i64, ptr %p
+      %product = mul i64 %x, %loaded
+      store i64 %x, ptr %p
+      ret i64 %product
     }";
 
-/// Call this before running code that compiles as it goes. Only the first call counts.
+/// Call this before running code that compiles as it goes. Only the first call counts, and takes a
+/// few milliseconds.
 ///
 /// Exit handlers run newest first, and some are the destructors of LLVM's static variables. So those
 /// are made beforehand, to outlast the program's own handlers and their first calls. Afterwards, a
 /// handler is added that holds other threads where they enter LLVM or finish a pass.
 pub fn guard_exit() {
     static WARM: Once = Once::new();
-    let compile = |module| LlvmCompiler::new(Target::host(), Level::O0).compile(module);
-    // It is no part of the user's work. If LLVM cannot be run, that work will say so.
-    let warm_up = || {
-        _ = tracing::dispatcher::with_default(&tracing::Dispatch::none(), || {
-            Module::parse(WARM_UP).and_then(compile)
-        })
-    };
-    fork::uninterrupted(|| WARM.call_once(warm_up));
+    // If LLVM cannot be run, the user's own work will say so.
+    fork::uninterrupted(|| WARM.call_once(|| drop(warm_up())));
     llvm::hold_threads_at_exit();
+}
+
+/// Level 0 would miss some tables. The machine of the default level is likely to be used again.
+fn warm_up() -> Result<Vec<u8>, Error> {
+    let (target, module) = (Target::host(), OwnedModule::parse(SAMPLE)?);
+    machines::with_machine(&target, Level::default(), |machine| {
+        module.consume(|ir| {
+            prepare::retarget(ir, &target, machine)?;
+            let constructs = census::take(ir, &target);
+            machine.emit(ir, constructs, |pass| census::needs_pass(constructs, pass))
+        })
+    })
 }

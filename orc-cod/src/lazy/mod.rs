@@ -88,11 +88,15 @@ struct Shared {
 
 impl LazyLayer {
     /// A layer over `next`, whose code runs in `executor`.
+    ///
+    /// The first one in a process takes a few milliseconds, to [guard its exit](orc_layers::guard_exit).
     pub fn new(
         executor: Arc<dyn Executor>,
         next: Arc<dyn Layer<Module>>,
         options: LazyOptions,
     ) -> Self {
+        // Now, since even an object's exit handler may come to call a lazy function.
+        orc_layers::guard_exit();
         let backlog = Backlog::new(options.idle_threads);
         let (clock, modules, hints) = Default::default();
         Self(Arc::new(Shared { executor, next, options, backlog, clock, modules, hints }))

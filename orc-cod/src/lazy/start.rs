@@ -130,15 +130,13 @@ impl Start {
             let key = shelf.key_of(module, ("principal", promoted));
             let extract = || self.extract(&lease);
             let object = shelf.last_tier.get_or_compile(&key, module.source.name(), extract);
-            orc_layers::cache::prime_llvm();
             shelf.last_tier.link(responsibility, object);
         } else {
             match self.extract(&lease) {
                 Ok(piece) => module.layer.next.emit(responsibility, piece),
-                Err(error) => return responsibility.fail(error),
+                Err(error) => responsibility.fail(error),
             }
         }
-        orc_layers::guard_exit();
     }
 
     fn extract(&self, lease: &Lease<'_>) -> Result<Module> {
@@ -151,7 +149,7 @@ impl Start {
             false => Form::Definition,
         };
         let suffix = |id| module.tag.suffix(outline, id);
-        let prelude = handlers::forwarders(outline, &module.tag) + &warm_up(&module.tag);
+        let prelude = handlers::forwarders(outline, &module.tag);
         let mut recipe = Recipe::new(&principal.members, &form);
         (recipe.suffix, recipe.is_principal, recipe.prelude) = (&suffix, true, &prelude);
         let piece = lease.copy(&recipe)?;
@@ -159,29 +157,6 @@ impl Start {
         report(principal.members.iter().filter(is_body).count(), Tier::Last, Reason::Required);
         Ok(piece)
     }
-}
-
-/// A function for the principal piece, which nothing calls.
-///
-/// Its `switch` takes even level 0 through LLVM's general instruction selector, its callee is looked
-/// for among the C library's, and its load among those that x86 can unfold. That makes their static
-/// tables now, before the program registers an exit handler, so that they are destroyed only after
-/// the last first call.
-fn warm_up(tag: &Tag) -> String {
-    let name = tag.helper("warm");
-    format!(
-        r#"define i64 @"{name}"(i64 %x, ptr %p) nounwind {{
-             switch i64 %x, label %end [i64 1, label %again]
-           again:
-             call i64 @"{name}"(i64 0, ptr %p)
-             br label %end
-           end:
-             %loaded = load i64, ptr %p
-             %product = mul i64 %x, %loaded
-             store i64 %x, ptr %p
-             ret i64 %product
-           }}"#
-    )
 }
 
 impl LazyModule {

@@ -19,7 +19,6 @@ mod error;
 mod key;
 mod layer;
 mod memory;
-mod priming;
 #[cfg(feature = "redis")]
 mod redis;
 
@@ -33,7 +32,6 @@ pub use layer::CacheLayer;
 pub use memory::MemoryStore;
 use orc_core::fork::Lock;
 use orc_core::{BoxError, Bytes};
-pub use priming::prime_llvm;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
