@@ -14,7 +14,7 @@ pub trait Countdown: Send + Sync + 'static {
     /// A C function that takes the [`address`](Self::address) of any of the executor's counters, and
     /// takes one off it. Threads that race may lose counts.
     ///
-    /// It never waits, keeps `errno`, and is safe in a signal handler.
+    /// It waits for no compilation, keeps `errno`, and is safe in a signal handler.
     fn tick(&self) -> Address;
 }
 

@@ -2,6 +2,9 @@
 //!
 //! The code that counts may be a signal handler. So all that it does is to put its counter on a
 //! lock-free list and make one system call, and the *watcher* does the rest.
+//!
+//! The child of a `fork` has no watcher, and may need to have one thread only. So it gets one when a
+//! counter reaches zero there, outside any signal handler.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -25,13 +28,18 @@ static EXPIRED: AtomicPtr<Counter> = AtomicPtr::new(std::ptr::null_mut());
 /// What the watcher sleeps on. It is not zero if there is news.
 static BELL: AtomicU32 = AtomicU32::new(0);
 
-static WATCH: Lock<Watch> = Lock::new(Watch { counters: 0, due: VecDeque::new(), watcher: None });
+/// What a counter is set back to, if it reaches zero and no watcher can be had.
+const REPRIEVE: u64 = 1 << 16;
+
+/// The [`fork::generation`] in which there is a watcher. It changes only under [`WATCH`].
+static WATCHER: AtomicU64 = AtomicU64::new(NEVER);
+const NEVER: u64 = u64::MAX;
+
+static WATCH: Lock<Watch> = Lock::new(Watch { counters: 0, due: VecDeque::new() });
 
 struct Watch {
     counters: usize,
     due: VecDeque<OnZero>,
-    /// The [`fork::generation`] in which there is a watcher.
-    watcher: Option<u64>,
 }
 
 struct Counter {
@@ -48,11 +56,7 @@ impl Watched {
     pub(super) fn new(count: u64, on_zero: OnZero) -> Self {
         let mut watch = WATCH.lock();
         watch.counters += 1;
-        let now = Some(fork::generation());
-        // If the system has no thread to give, the next counter asks again.
-        if watch.watcher != now && fork::may_start_threads() {
-            watch.watcher = orc_core::spawn_deaf("orc-countdown", keep_watch).ok().and(now);
-        }
+        watch.start();
         let (left, has_expired, earlier) = (count.max(1).into(), false.into(), <_>::default());
         Self(Arc::new(Counter { left, has_expired, earlier, on_zero }))
     }
@@ -90,7 +94,10 @@ extern "C" fn tick(counter: &Counter) {
 
 #[cold]
 fn expire(counter: &Counter) {
-    if !counter.has_expired.swap(true, Relaxed) {
+    let summon = || !super::signals::may_be_in_handler() && WATCH.lock().start();
+    if !has_watcher() && !super::errno::preserving(summon) {
+        counter.left.store(REPRIEVE, Relaxed);
+    } else if !counter.has_expired.swap(true, Relaxed) {
         let _ = EXPIRED.fetch_update(Release, Relaxed, |earlier| {
             counter.earlier.store(earlier, Relaxed);
             Some(std::ptr::from_ref(counter).cast_mut())
@@ -100,6 +107,17 @@ fn expire(counter: &Counter) {
 }
 
 impl Watch {
+    /// Starts the watcher unless it runs, and tells whether it does now.
+    fn start(&mut self) -> bool {
+        if !has_watcher()
+            && fork::may_start_threads()
+            && orc_core::spawn_deaf("orc-countdown", keep_watch).is_ok()
+        {
+            WATCHER.store(fork::generation(), Relaxed);
+        }
+        has_watcher()
+    }
+
     /// Empties the list of expired counters.
     fn collect(&mut self) {
         let mut next = EXPIRED.swap(std::ptr::null_mut(), Acquire);
@@ -111,9 +129,14 @@ impl Watch {
     }
 }
 
+fn has_watcher() -> bool {
+    WATCHER.load(Relaxed) == fork::generation()
+}
+
 /// Whether one of the process's threads is the watcher.
 pub(crate) fn is_watching() -> bool {
-    WATCH.lock().watcher == Some(fork::generation())
+    let _not_starting = WATCH.lock();
+    has_watcher()
 }
 
 fn keep_watch() {
@@ -124,7 +147,7 @@ fn keep_watch() {
         watch.collect();
         let due = watch.due.pop_front();
         if due.is_none() && (is_alone || watch.counters == 0) {
-            watch.watcher = None;
+            WATCHER.store(NEVER, Relaxed);
             return;
         }
         drop(watch);

@@ -23,6 +23,7 @@ mod profiler;
 #[cfg(target_os = "linux")]
 mod program;
 mod runtime_library;
+mod signals;
 mod space;
 pub(crate) mod stubs;
 #[cfg(target_os = "linux")]

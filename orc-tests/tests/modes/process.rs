@@ -101,6 +101,30 @@ fn functions_move_up_after_the_main_thread_has_left_and_the_process_still_ends()
     check(&fixture.with(TIER), &["--mode=tiered tier.ll"], 0, "up\n");
 }
 
+#[test]
+#[cfg(target_arch = "x86_64")] // An emulator has threads of its own.
+fn the_child_of_fork_has_one_thread_until_a_function_turns_hot_outside_a_handler() {
+    let fixture = program(
+        r#"#include <sys/stat.h>
+           int tier(void);
+           static int threads(void) { struct stat it; stat("/proc/self/task", &it); return it.st_nlink - 2; }
+           static void handle(int number) { for (int n = 0; n < number * 10000; n++) tier(); }
+           int main(void) {
+             // Everything is compiled before the fork.
+             int status = threads() + tier();
+             signal(SIGUSR1, handle);
+             if (fork()) return wait(&status), status != 0;
+             alarm(30);
+             int at_first = threads();
+             raise(SIGUSR1);
+             sysv_signal(SIGUSR1, handle), raise(SIGUSR1), signal(SIGUSR1, SIG_DFL);
+             printf("%d %d", at_first, threads());
+             while (!tier()) {}
+           }"#,
+    );
+    fixture.with(TIER).orc("run --mode=tiered --jobs=1 tier.ll main.bc").prints("1 1");
+}
+
 /// Defines `first_calls`, which makes them for seconds, and sets `begun` after the first. Each
 /// moves descriptor 9 on by a byte.
 fn many_first_calls() -> String {
@@ -153,6 +177,44 @@ fn an_exit_handler_may_wait_for_a_thread_that_makes_first_calls() {
            int main(void) { atexit(stop); pthread_create(&thread, NULL, work, NULL); }"#,
     );
     check(&fixture, &["--mode=lazy --jobs=1", "--mode=tiered"], 0, "tidy\n");
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn no_table_of_llvms_is_destroyed_before_the_programs_exit_handlers_run() {
+    let spy = r#"//- spy.c
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <stdio.h>
+        #include <string.h>
+        int has_begun;
+        int __cxa_atexit(void *handler, void *argument, void *library) {
+          Dl_info info;
+          if (has_begun && dladdr(library, &info) && strstr(info.dli_fname, "libLLVM")) puts("late");
+          return ((int (*)(void *, void *, void *))dlsym(RTLD_NEXT, __func__))(handler, argument, library);
+        }"#;
+    let fixture = program(
+        r#"extern int has_begun;
+           static long work(long n, long *p) {
+             switch (n) { case 1: puts("one"); break; case 5: abort(); }
+             long product = n * *p;
+             return *p = n, product;
+           }
+           static long (*volatile later)(long, long *) = work;
+           int main(int count, char **words) { has_begun = 1; return later(count, &(long){0}); }"#,
+    );
+    let fixture = fixture.with(spy).build(
+        "$CC -shared -fPIC spy.c -o spy.so; $CC -O2 -Xclang -disable-llvm-passes -g -c -emit-llvm main.c",
+    );
+    for options in ["--mode=lazy -O0", "--mode=lazy -O2", "--mode=tiered"] {
+        // The second start is warm.
+        for _ in 0..2 {
+            let run = format!(
+                "env LD_PRELOAD=./spy.so $ORC run --jobs=1 --cache=cache {options} main.bc"
+            );
+            fixture.sh(&run).prints("one\n");
+        }
+    }
 }
 
 #[test]
