@@ -38,6 +38,8 @@ fn warm_up() -> Result<Vec<u8>, Error> {
     machines::with_machine(&target, Level::default(), |machine| {
         module.consume(|ir| {
             prepare::retarget(ir, &target, machine)?;
+            // Building any pipeline of IR passes makes a static variable too.
+            machine.optimize(ir, c"no-op-module", false)?;
             let constructs = census::take(ir, &target);
             machine.emit(ir, constructs, |pass| census::needs_pass(constructs, pass))
         })

@@ -201,19 +201,17 @@ fn no_table_of_llvms_is_destroyed_before_the_programs_exit_handlers_run() {
              return *p = n, product;
            }
            static long (*volatile later)(long, long *) = work;
-           int main(int count, char **words) { has_begun = 1; return later(count, &(long){0}); }"#,
+           int main(int count, char **words) { has_begun = 1; return count > 1 && later(1, &(long){0}); }"#,
     );
     let fixture = fixture.with(spy).build(
         "$CC -shared -fPIC spy.c -o spy.so; $CC -O2 -Xclang -disable-llvm-passes -g -c -emit-llvm main.c",
     );
     for options in ["--mode=lazy -O0", "--mode=lazy -O2", "--mode=tiered"] {
-        // The second start is warm.
-        for _ in 0..2 {
-            let run = format!(
-                "env LD_PRELOAD=./spy.so $ORC run --jobs=1 --cache=cache {options} main.bc"
-            );
-            fixture.sh(&run).prints("one\n");
-        }
+        let run = format!("env LD_PRELOAD=./spy.so $ORC run --jobs=1 {options} main.bc");
+        fixture.sh(&format!("{run} -- more")).prints("one\n");
+        // A warm start needs nothing of LLVM until it comes to `work`.
+        fixture.sh(&format!("{run} --cache=cache")).prints("");
+        fixture.sh(&format!("{run} --cache=cache -- more")).prints("one\n");
     }
 }
 
