@@ -177,7 +177,8 @@ fn what_it_does_not_know_gets_llvms_object() {
         "define preserve_mostcc void @f() { ret void }",
         "declare i32 @setjmp(ptr) returns_twice define void @f() { call i32 @setjmp(ptr null) ret void }",
         "define double @f(double %x) { %y = call double @llvm.sin.f64(double %x) ret double %y }",
-        "declare i8 @llvm.umul.sat.i8() define i8 @f() { %x = call i8 @llvm.umul.sat.i8() ret i8 %x }",
+        "declare i8 @llvm.smul.sat.i8(i8, i8)
+         define i8 @f(i8 %x) { %y = call i8 @llvm.smul.sat.i8(i8 %x, i8 -2) ret i8 %y }",
         "define i8 @f(ptr addrspace(256) %p) { %x = load i8, ptr addrspace(256) %p ret i8 %x }",
     ];
     for source in sources {
