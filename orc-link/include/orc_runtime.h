@@ -36,8 +36,11 @@ struct orc_registry {
  * called. */
 __attribute__((visibility("default"))) int orc_runtime_init(orc_registry *registry);
 
-/* Called once every JIT that loaded the library, and all code that uses it, has gone. It is not
- * called at exit. If the library is loaded again, orc_runtime_init is called again. */
+/* Called once every JIT that loaded the library, and all code that uses it, has gone. If the
+ * library is loaded again, orc_runtime_init is called again.
+ *
+ * If the process exits first, it is called then: after the exit handlers that were registered since
+ * the library was loaded, and before the library's own destructors. */
 __attribute__((visibility("default"))) void orc_runtime_destroy(void);
 
 #ifdef __cplusplus

@@ -127,8 +127,8 @@ impl Executor for InProcess {
         &self,
         libraries: &[std::path::PathBuf],
     ) -> Result<Vec<orc_core::LibraryReference>, ExecutorError> {
-        // What a runtime library defines is known only once it has started, so it cannot wait.
-        let ordinary = libraries.iter().filter(|path| !runtime_library::has_init(path));
+        // A runtime library cannot wait: its functions are called, or registered, as it is opened.
+        let ordinary = libraries.iter().filter(|path| !runtime_library::follows_protocol(path));
         // SAFETY: the contract is the same.
         unsafe { program::dedicate(&ordinary.cloned().collect::<Vec<_>>()) }
     }

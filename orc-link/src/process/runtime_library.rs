@@ -9,12 +9,13 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use foldhash::HashMap;
 use orc_core::fork::{self, Lock};
-use orc_core::{Absolute, Address, ExecutorError, Library, Name};
+use orc_core::{Absolute, Address, ExecutorError, ExitScope, Library, Name};
 
 use super::call::call;
+use super::exit::Scope;
 use super::loader::SharedObject;
 
-pub(super) const INIT: &CStr = c"orc_runtime_init";
+const INIT: &CStr = c"orc_runtime_init";
 const DESTROY: &CStr = c"orc_runtime_destroy";
 const VERSION: u32 = 1;
 
@@ -63,6 +64,8 @@ struct Runtime(Mutex<Use>);
 struct Use {
     users: usize,
     symbols: Option<Arc<Symbols>>,
+    /// Calls `destroy` when it is dropped or the process exits, whichever is first.
+    ending: Option<Scope>,
 }
 
 /// By the address of one of the two functions.
@@ -87,7 +90,6 @@ struct RuntimeLibrary<L> {
     runtime: Arc<Runtime>,
     /// What `init` defined, if there is one.
     symbols: Option<Arc<Symbols>>,
-    destroy: Option<Address>,
     library: L,
 }
 
@@ -106,20 +108,44 @@ pub(super) unsafe fn start<L: Library>(
     let Some(runtime) = init.or(destroy).map(Runtime::at) else { return Ok(Arc::new(library)) };
     let symbols = runtime.with_use(|state| {
         if state.users == 0 {
-            // SAFETY: as the caller promises.
-            state.symbols = init.map(|init| unsafe { run_init(init, destroy) }).transpose()?;
+            // SAFETY: as the caller promises, and no object lies at the runtime's address.
+            *state = unsafe { Use::begin(init, destroy, Address::from_ptr(&*runtime)) }?;
         }
         state.users += 1;
         Ok(state.symbols.clone())
     });
     let symbols = symbols.map_err(|reason| ExecutorError::Library { path: path.into(), reason })?;
-    Ok(Arc::new(RuntimeLibrary { runtime, symbols, destroy, library }))
+    Ok(Arc::new(RuntimeLibrary { runtime, symbols, library }))
+}
+
+impl Use {
+    /// # Safety
+    ///
+    /// As for [`start`], and `handle` must be no object's.
+    unsafe fn begin(
+        init: Option<Address>,
+        destroy: Option<Address>,
+        handle: Address,
+    ) -> Result<Self, String> {
+        // SAFETY: as the caller promises.
+        let registry = init.map(|init| unsafe { run_init(init) }).transpose()?;
+        // Being newer than the library's own exit handlers, `destroy` runs before them.
+        // SAFETY: as the caller promises, and the library stays until the scope has gone.
+        let end = |destroy| unsafe {
+            let scope = Scope::new(handle);
+            scope.defer(destroy).map(|()| scope).map_err(|error| error.to_string())
+        };
+        let ending = destroy.map(end).transpose()?;
+        // After a mistake the library believes that it has been started, and is destroyed.
+        let symbols = registry.map(|it| it.mistake.map_or(Ok(Arc::new(it.symbols)), Err));
+        Ok(Self { users: 0, symbols: symbols.transpose()?, ending })
+    }
 }
 
 /// # Safety
 ///
 /// As for [`start`].
-unsafe fn run_init(init: Address, destroy: Option<Address>) -> Result<Arc<Symbols>, String> {
+unsafe fn run_init(init: Address) -> Result<Registry, String> {
     let mut registry = Registry {
         version: VERSION,
         define_function: define::<true>,
@@ -129,23 +155,10 @@ unsafe fn run_init(init: Address, destroy: Option<Address>) -> Result<Arc<Symbol
     };
     // SAFETY: as the caller promises.
     let status = unsafe { call(init, [(&raw mut registry).expose_provenance(), 0, 0]) };
-    match (status.map_err(|error| error.to_string())? as c_int, registry.mistake) {
-        (0, None) => Ok(Arc::new(registry.symbols)),
-        (0, Some(mistake)) => {
-            // SAFETY: as the caller promises, and the library believes that it has been started.
-            unsafe { run_destroy(destroy) };
-            Err(mistake)
-        }
-        (status, _) => Err(format!("{} returned {status}", INIT.to_string_lossy())),
+    match status.map_err(|error| error.to_string())? as c_int {
+        0 => Ok(registry),
+        status => Err(format!("{} returned {status}", INIT.to_string_lossy())),
     }
-}
-
-/// # Safety
-///
-/// As for [`start`], and nothing may be using the library.
-unsafe fn run_destroy(destroy: Option<Address>) {
-    // SAFETY: as the caller promises. If it panics, there is nobody to tell.
-    let _ = destroy.map(|destroy| unsafe { call(destroy, [0; 3]) });
 }
 
 impl<L: Library> Library for RuntimeLibrary<L> {
@@ -166,16 +179,15 @@ impl<L> Drop for RuntimeLibrary<L> {
         self.runtime.with_use(|state| {
             state.users -= 1;
             if state.users == 0 {
-                // SAFETY: whoever opened the library vouched for it, and this was its last user.
-                unsafe { run_destroy(self.destroy) };
+                state.ending = None;
             }
         });
     }
 }
 
-/// Whether the file at `path` exports the function that defines symbols.
+/// Whether the file at `path` exports either function.
 #[cfg(target_os = "linux")]
-pub(super) fn has_init(path: &Path) -> bool {
+pub(super) fn follows_protocol(path: &Path) -> bool {
     use object::read::elf::{FileHeader, SectionHeader};
 
     let endian = object::LittleEndian;
@@ -184,7 +196,9 @@ pub(super) fn has_init(path: &Path) -> bool {
         let sections =
             object::elf::FileHeader64::parse(&file).ok()?.sections(endian, &file).ok()?;
         let names = sections.section_by_name(endian, b".dynstr")?.1.data(endian, &file).ok()?;
-        memchr::memmem::find(names, &[&[0], INIT.to_bytes_with_nul()].concat())
+        let find =
+            |name: &CStr| memchr::memmem::find(names, &[&[0], name.to_bytes_with_nul()].concat());
+        find(INIT).or_else(|| find(DESTROY))
     };
     // Opening a pipe would wait for ever.
     path.is_file() && search().is_some()

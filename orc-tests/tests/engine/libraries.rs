@@ -15,6 +15,10 @@ const SOURCES: &str = r#"//- runtime.c
         fputs(event, file);
         fclose(file);
     }
+    #ifdef UNLOAD
+    __attribute__((destructor)) static void unload(void) { note("unload "); }
+    #endif
+    void exiting(void) { note("exit "); }
     static long scale(long x) { return factor * x; }
     long public_function(long x) { return -x; }
     #ifdef STATUS
@@ -22,6 +26,7 @@ const SOURCES: &str = r#"//- runtime.c
         note(factor && registry->version >= ORC_RUNTIME_VERSION ? "init " : "too early ");
         registry->define_function(registry, "scale", (orc_function)scale);
         registry->define_data(registry, DATA, &factor);
+        registry->define_function(registry, "exiting", exiting);
         return STATUS;
     }
     #endif
@@ -32,7 +37,11 @@ const SOURCES: &str = r#"//- runtime.c
     //- main.c
     extern long factor;
     long scale(long);
-    int main(void) { return scale(factor); }"#;
+    int main(void) { return scale(factor); }
+    //- exit.c
+    #include <stdlib.h>
+    void exiting(void);
+    int main(void) { atexit(exiting); exit(4); }"#;
 
 const USER: &str = "@factor = external global i64
     declare i64 @scale(i64)
@@ -119,6 +128,18 @@ fn the_command_takes_one_here_and_in_another_process() {
     let executor = format!("--executor '{}'", orc_tests::executor_command());
     for options in ["", "--mode lazy", "--mode tiered", &executor] {
         fixture.orc(&format!("run {options} main.bc -L. -lruntime")).exits(9, "");
-        assert_eq!(events(&fixture), "init ");
+        assert_eq!(events(&fixture), "init destroy ");
+    }
+}
+
+#[test]
+fn at_exit_destroy_runs_after_the_programs_handlers_and_before_the_librarys() {
+    let executor = format!("--executor '{}'", orc_tests::executor_command());
+    for (definitions, first) in [(WITH_INIT, "init "), ("-w", "")] {
+        let fixture = library(&format!("-DUNLOAD {definitions}")).build("$CC -c exit.c");
+        for options in ["", &executor] {
+            fixture.orc(&format!("run {options} exit.o -L. -lruntime")).exits(4, "");
+            assert_eq!(events(&fixture), format!("{first}exit destroy unload "));
+        }
     }
 }
