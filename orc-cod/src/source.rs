@@ -96,6 +96,11 @@ impl Source {
         fork::uninterrupted(|| self.bitcode.get_or_init(write)).clone()
     }
 
+    /// Whether the module is compiled with inlining, which its own level decides if it has one.
+    pub(crate) fn inlines(&self, by_default: bool) -> bool {
+        self.level.map_or(by_default, |level| level > Level::O0)
+    }
+
     pub(crate) fn name(&self) -> &Name {
         &self.name
     }

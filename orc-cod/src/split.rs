@@ -30,6 +30,7 @@ pub struct SplitOptions {
     /// The fewest instructions that are worth a piece. A module needs four times as many.
     pub smallest_piece: usize,
     /// Whether the layer below inlines, and so should be shown small callees in other pieces.
+    /// For a module that has [a level](Module::with_level), that decides.
     pub inlining: bool,
     /// What becomes of the debug information of a module that is split.
     pub debug_info: DebugInfo,
@@ -83,6 +84,7 @@ impl SplitLayer {
         }
         let principal = source.outline.ids().filter(|&id| anatomy.is_principal(id)).collect();
         let limit: &dyn Fn(GlobalId) -> usize = &|_| SMALL_CALLEE;
+        let inlining = source.inlines(inlining);
         let pieces = [principal].into_iter().chain(deal(&mut clusters, &self.options));
         let pieces = pieces.map(|members| Piece::new(&lease, members, inlining.then_some(limit)));
         let pieces = pieces.collect::<Result<Vec<_>>>()?;

@@ -191,7 +191,8 @@ impl Job {
             |id| module.function_behind(id).is_some_and(|id| module.state(id).is_hot.load(Relaxed));
         let limit: &dyn Fn(GlobalId) -> usize =
             &|id| if is_hot(id) { HOT_CALLEE } else { SMALL_CALLEE };
-        let limit = (tier == Tier::Last && module.layer.options.inlining).then_some(limit);
+        let inlines = module.source.inlines(module.layer.options.inlining);
+        let limit = (tier == Tier::Last && inlines).then_some(limit);
         let piece = Piece::new(lease, self.members.clone(), limit)?;
         let outline = &module.source.outline;
         let form = |id| match is_function(&outline[id]) {

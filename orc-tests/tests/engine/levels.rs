@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
-use orc_jit::orc_core::{BoxError, LayerUnit};
+use orc_jit::orc_core::{BoxError, InPlace, LayerUnit};
 use orc_jit::orc_layers::{CompileLayer, Compiler, Error, LevelSelector, LlvmCompiler};
 use orc_jit::orc_link::ObjectLinker;
-use orc_jit::{Builder, Jit, Level, Module, Object, Result, Target};
+use orc_jit::{Builder, Jit, Level, Mode, Module, Object, Result, Target};
 
 use crate::support::*;
 
@@ -93,6 +93,30 @@ fn the_rule_can_be_replaced() {
         assert_eq!(level_of(&builder, marked("", OTHER_FLAG)), Level::O3);
         assert_eq!(level_of(&builder, marked("", r#"!"orc-level", i32 0"#)), Level::O1);
     });
+}
+
+#[test]
+fn a_module_above_the_jits_level_is_inlined_across_pieces() {
+    const CALLER: &str = "define i64 @outer(i64 %x) { %y = call i64 @next(i64 %x)  ret i64 %y }";
+    let module = || Module::parse(format!("{NEXT}\n{CALLER}")).unwrap();
+    let rule = |_: &mut Module, _| -> Result<Level, BoxError> { Ok(Level::O2) };
+    let builder = Jit::builder().mode(Mode::Lazy).level(Level::O0).dispatcher(Arc::new(InPlace));
+    for (builder, module) in
+        [(builder.clone(), module().with_level(Level::O2)), (builder.level_rule(rule), module())]
+    {
+        let seen = Seen::new();
+        let noted = seen.clone();
+        let note = move |module: &mut Module| -> Result<(), BoxError> {
+            noted.push(module.to_text()?);
+            Ok(())
+        };
+        let jit = builder.late_transform(note).build().unwrap();
+        add_module(&jit, module);
+        // Once compiled, it cannot share a piece with its caller.
+        assert_eq!((unary(&jit, "next").call(1), unary(&jit, "outer").call(1)), (2, 2));
+        let outer = seen.take().into_iter().find(|it| it.contains("@outer")).unwrap();
+        assert!(!outer.contains(" call "), "{outer}");
+    }
 }
 
 #[test]
