@@ -129,8 +129,9 @@ rounds! {
     tiered_rounds_leave_memory_flat: Tiered, 2_500;
     #[ignore = "too slow unoptimised"]
     a_hundred_thousand_eager_rounds_leave_memory_flat: Eager, 100_000;
+    // These take several times as long, for each round writes bitcode and reads it back.
     #[ignore = "too slow unoptimised"]
-    a_hundred_thousand_lazy_rounds_leave_memory_flat: Lazy, 100_000;
+    many_lazy_rounds_leave_memory_flat: Lazy, 25_000;
     #[ignore = "too slow unoptimised"]
-    a_hundred_thousand_tiered_rounds_leave_memory_flat: Tiered, 100_000;
+    many_tiered_rounds_leave_memory_flat: Tiered, 25_000;
 }
