@@ -1,9 +1,9 @@
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use orc_core::{
     Absolute, Address, AddressNames, Dylib, Error, Executor, Library, LibraryGenerator, Lookup,
-    Name, Object, Result, Scope, Session, Set, Symbol, Tracker,
+    Name, Object, Result, Scope, Session, Set, Symbol, Tracker, fork,
 };
 #[cfg(feature = "llvm")]
 use orc_layers::Module;
@@ -13,6 +13,10 @@ use orc_link::{Archive, ArchiveGenerator};
 use crate::stack::{Source, Stack};
 use crate::tools::Tools;
 use crate::{Builder, Function, FunctionError, FunctionPointer};
+
+/// Kept, since interning and freeing them would be a seventh of the work of making a JIT.
+static DYLIBS: LazyLock<[Name; 5]> =
+    LazyLock::new(|| ["main", "globals", "libraries", "process", "added"].map(Name::new));
 
 /// Compiles, links and runs code.
 ///
@@ -61,8 +65,7 @@ impl Jit {
         tools: Tools,
     ) -> Result<Self> {
         let [main, globals, libraries, process, added] =
-            ["main", "globals", "libraries", "process", "added"]
-                .map(|name| session.create_dylib(name));
+            fork::uninterrupted(|| &*DYLIBS).each_ref().map(|name| session.create_dylib(name));
         // SAFETY: they define only addresses, which do nothing until added code refers to them.
         unsafe {
             process.add_generator(session.process_generator(executor.process()))?;
@@ -177,7 +180,7 @@ impl Jit {
     /// what `-l` means to a C compiler, see [`Input::library`](crate::Input::library).
     ///
     /// If it follows the protocol of `orc_runtime.h`, its init function runs now, and its destroy
-    /// function once the JIT and all code that uses the library have gone.
+    /// function once the JIT and all code that uses the library have gone, or else at exit.
     ///
     /// # Safety
     ///
