@@ -104,8 +104,8 @@ impl Builder {
         #[cfg(feature = "llvm")]
         let compilers = {
             let triple = executor.remote_triple().filter(|_| !self.tools.mirrors_host);
-            let target = self.tuning.apply(triple.map_or(Ok(Target::host()), Target::new)?)?;
-            Arc::new(Compilers { target, steps: self.steps })
+            let target = triple.map_or(Ok(Target::host()), Target::new)?;
+            Arc::new(Compilers::new(target, &self.tuning, self.steps)?)
         };
         #[cfg(feature = "llvm")]
         let Layers { top: modules, lazy, cached } = self.modes.layers(Ground {

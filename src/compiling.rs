@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use orc_core::{Name, Result};
 use orc_layers::{
-    BaselineCompiler, CodeModel, CompileListener, Compiler, Context, Dump, Level, LevelRule,
-    LevelSelector, LlvmCompiler, Module, ObjectTransform, Optimizer, Passes, Pipeline, Target,
-    TargetOptions, Transform,
+    BaselineCompiler, CodeModel, CompileListener, Compiler, Context, CpuOverride, Dump, Level,
+    LevelRule, LevelSelector, LlvmCompiler, Module, ObjectTransform, Optimizer, Passes, Pipeline,
+    Target, TargetOptions, Transform,
 };
 
 use crate::{Builder, Jit};
@@ -23,7 +23,7 @@ pub(crate) struct Tuning {
 }
 
 impl Tuning {
-    pub(crate) fn apply(&self, mut target: Target) -> Result<Target> {
+    fn apply(&self, mut target: Target) -> Result<Target> {
         if let Some(cpu) = &self.cpu {
             target = target.with_cpu(cpu)?;
         }
@@ -37,6 +37,14 @@ impl Tuning {
             target = target.with_options(options);
         }
         Ok(target)
+    }
+
+    /// What makes a CPU or features that have been set count for functions that name their own.
+    fn cpu_override(&self, target: &Target) -> Option<Arc<dyn Transform>> {
+        self.cpu.as_ref().or(self.features.as_ref())?;
+        let transform =
+            self.cpu.iter().fold(CpuOverride::new(target.clone()), CpuOverride::with_cpu);
+        Some(Arc::new(self.features.iter().fold(transform, CpuOverride::with_features)))
     }
 }
 
@@ -57,12 +65,23 @@ pub(crate) struct Steps {
 /// Makes the compilers of one JIT. Each does all the steps, and has the identity of them all.
 pub(crate) struct Compilers {
     pub(crate) target: Target,
-    pub(crate) steps: Steps,
+    steps: Steps,
 }
 
 impl Compilers {
+    pub(crate) fn new(target: Target, tuning: &Tuning, mut steps: Steps) -> Result<Self> {
+        let target = tuning.apply(target)?;
+        steps.early.splice(..0, tuning.cpu_override(&target));
+        Ok(Self { target, steps })
+    }
+
+    /// Whether a module that was given no level may get passes that inline.
+    pub(crate) fn may_inline(&self) -> bool {
+        self.inlines() || self.steps.rule.is_some() && self.steps.passes.is_none()
+    }
+
     /// Whether the JIT's own IR passes are more than the least.
-    pub(crate) fn inlines(&self) -> bool {
+    fn inlines(&self) -> bool {
         ![Passes::none(), Level::O0.into()].contains(&self.passes(self.steps.level))
     }
 
@@ -157,7 +176,8 @@ impl Builder {
     }
 }
 
-/// What LLVM does not know makes [`build`](Self::build) fail.
+/// What LLVM does not know makes [`build`](Self::build) fail. A CPU or features that are set here
+/// [override](CpuOverride) those that functions name.
 impl Builder {
     /// The CPU to compile for, which brings its own features. By default, the host's.
     pub fn cpu(mut self, name: impl Into<String>) -> Self {

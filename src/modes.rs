@@ -60,7 +60,7 @@ pub(crate) struct Ground<'a> {
 impl Modes {
     pub(crate) fn layers(self, ground: Ground<'_>) -> Layers {
         let Ground { executor, linker, compilers, on_failure, jobs, is_observed } = ground;
-        let inlining = compilers.inlines();
+        let inlining = compilers.may_inline();
         let debug_info = if is_observed { DebugInfo::Keep } else { DebugInfo::Strip };
         let compile = |compiler| compile_layer(Arc::clone(linker), compiler, self.cache.as_ref());
         let next = compile(compilers.last_tier());

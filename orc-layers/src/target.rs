@@ -66,7 +66,8 @@ pub struct TargetOptions {
 /// A triple, a CPU and its features, a code model and options. The default is the host.
 ///
 /// A module with a Darwin triple for the same architecture keeps it, and is compiled to Mach-O.
-/// A function with its own `target-cpu` or `target-features` attribute keeps it.
+/// A function with its own `target-cpu` or `target-features` attribute keeps it, unless it goes
+/// through a [`CpuOverride`](crate::CpuOverride).
 #[derive(Clone, Debug, Default)]
 pub struct Target(Option<Arc<Spec>>);
 

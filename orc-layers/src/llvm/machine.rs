@@ -127,6 +127,16 @@ impl Machine {
         unsafe { shim::orc_knows_feature(self.raw, name.into()) }
     }
 
+    /// The features that `cpu` brings, as `+sse,+sse2`, unless it is unknown. No name brings none.
+    pub(crate) fn features_of(&self, cpu: &[u8]) -> Option<String> {
+        if cpu.is_empty() {
+            return Some(String::new());
+        }
+        // SAFETY: the machine is alive, and the message is ours.
+        let list = || unsafe { shim::take_message(shim::orc_features_of(self.raw, cpu.into())) };
+        self.knows_cpu(cpu).then(list)?
+    }
+
     /// Gives `ir` the machine's triple and data layout.
     pub(crate) fn stamp(&self, ir: Ir<'_>) {
         // SAFETY: both are ours to use.

@@ -16,6 +16,7 @@
 #include "llvm/IR/Verifier.h"
 #include "llvm/Linker/IRMover.h"
 #include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
 #include "llvm/PassInfo.h"
 #include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/SourceMgr.h"
@@ -216,6 +217,20 @@ bool orc_knows_feature(LLVMTargetMachineRef machine, Slice name) {
   auto features = machineOf(machine).getMCSubtargetInfo()->getAllProcessorFeatures();
   auto found = llvm::lower_bound(features, StringRef(name));
   return found != features.end() && StringRef(found->Key) == StringRef(name);
+}
+
+char *orc_features_of(LLVMTargetMachineRef reference, Slice cpu) {
+  TargetMachine &machine = machineOf(reference);
+  std::unique_ptr<MCSubtargetInfo> info(
+      machine.getTarget().createMCSubtargetInfo(machine.getTargetTriple(), cpu, ""));
+  SubtargetFeatures list;
+  for (const SubtargetFeatureKV &feature : info->getEnabledProcessorFeatures())
+    list.AddFeature(feature.Key);
+  return LLVMCreateMessage(list.getString().c_str());
+}
+
+bool orc_is_target_intrinsic(LLVMValueRef function) {
+  return unwrap<Function>(function)->isTargetIntrinsic();
 }
 
 void orc_use_init_array(LLVMTargetMachineRef machine) {

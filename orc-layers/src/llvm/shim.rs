@@ -97,6 +97,10 @@ unsafe extern "C" {
     );
     pub(super) fn orc_knows_cpu(machine: LLVMTargetMachineRef, name: Slice) -> bool;
     pub(super) fn orc_knows_feature(machine: LLVMTargetMachineRef, name: Slice) -> bool;
+    /// A message that lists the features of a known CPU, as `+sse,+sse2`.
+    pub(super) fn orc_features_of(machine: LLVMTargetMachineRef, cpu: Slice) -> *mut c_char;
+    /// Whether the function is an intrinsic of one architecture.
+    pub(super) fn orc_is_target_intrinsic(function: LLVMValueRef) -> bool;
     pub(super) fn orc_use_init_array(machine: LLVMTargetMachineRef);
     /// Turns on the options that are true, and leaves the others as the target has them.
     pub(super) fn orc_add_options(

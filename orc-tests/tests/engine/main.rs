@@ -2,6 +2,7 @@
 
 mod calls;
 mod command;
+mod cpus;
 mod endurance;
 mod levels;
 mod libraries;

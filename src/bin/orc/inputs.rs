@@ -47,7 +47,7 @@ pub(crate) struct Inputs {
     #[arg(long, value_name = "PIPELINE")]
     passes: Option<Passes>,
 
-    /// The CPU to compile for, unless a function names its own [default: this machine's]
+    /// The CPU to compile for [default: the one that the IR names, or else this machine's]
     #[cfg(feature = "llvm")]
     #[arg(long, value_name = "NAME")]
     cpu: Option<String>,
