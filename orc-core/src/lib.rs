@@ -41,7 +41,9 @@ pub use annex::{Annex, Bindings};
 pub use bytes::Bytes;
 pub use code::{Code, Resource, WeakCode};
 pub use countdown::{Countdown, OnZero};
-pub use dispatch::{Dispatcher, InPlace, STACK_SIZE, Task, ThreadPool, Urgency, Work, spawn_deaf};
+pub use dispatch::{
+    Dispatcher, InPlace, STACK_SIZE, Task, Thread, ThreadPool, Urgency, Work, spawn_deaf,
+};
 pub use dylib::{Dylib, Scope};
 pub use error::{BoxError, Error, Result};
 pub use executor::*;

@@ -8,11 +8,14 @@ pub(crate) mod frame;
 mod pool;
 pub(crate) mod scheduler;
 mod spawn;
+#[cfg_attr(shuttle, path = "model_thread.rs")]
+mod thread;
 
 use std::sync::Weak;
 
 pub use pool::ThreadPool;
 pub use spawn::{STACK_SIZE, spawn_deaf};
+pub use thread::Thread;
 
 use crate::Cost;
 use crate::session::Shared;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crossbeam_deque::{Injector, Steal, Stealer, Worker};
 
-use super::{Dispatcher, Task, Urgency, Work, spawn_deaf};
-use crate::sync::{Lock, Parker, thread};
+use super::{Dispatcher, Task, Thread, Urgency, Work, spawn_deaf};
+use crate::sync::{Lock, Parker};
 use crate::{Cost, fork};
 
 /// How long a thread waits for more work. A process does not end while it has a thread left.
@@ -25,7 +25,7 @@ pub struct ThreadPool {
 struct Crew {
     generation: u64,
     queues: Arc<Queues>,
-    started: Vec<thread::JoinHandle<()>>,
+    started: Vec<Thread>,
 }
 
 struct Queues {
@@ -176,11 +176,7 @@ impl Drop for ThreadPool {
         rest.dismissed = true;
         rest.sleepers.drain(..).for_each(Waker::wake);
         drop(rest);
-        let this_thread = thread::current().id();
-        for worker in started.into_iter().filter(|worker| worker.thread().id() != this_thread) {
-            // Tasks do not panic, so there is nothing to report.
-            let _ = worker.join();
-        }
+        started.into_iter().for_each(Thread::join);
     }
 }
 

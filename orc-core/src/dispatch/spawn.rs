@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use crate::sync::thread::{Builder, JoinHandle};
+use super::Thread;
 
 /// The size of each stack that is made for users' code or for a JIT's work, which is what a main
 /// thread usually has. Only the pages that are touched cost memory.
@@ -14,10 +14,7 @@ const OWN_SIGNALS: [libc::c_int; 6] =
 
 /// Starts a thread that takes no signal meant for the process. The host may have blocked one in all
 /// the threads that it knows of, in order to wait for it.
-pub fn spawn_deaf(
-    name: &str,
-    body: impl FnOnce() + Send + 'static,
-) -> std::io::Result<JoinHandle<()>> {
+pub fn spawn_deaf(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<Thread> {
     let (mut blocked, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: `sigfillset` initialises the one set, and `pthread_sigmask` the other.
     unsafe {
@@ -28,7 +25,7 @@ pub fn spawn_deaf(
         libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), previous.as_mut_ptr());
     }
     // The new thread inherits the mask, so that there is no moment without it.
-    let thread = Builder::new().name(name.into()).stack_size(STACK_SIZE).spawn(body);
+    let thread = Thread::start(name, body);
     // SAFETY: the set was initialised above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), std::ptr::null_mut()) };
     thread

@@ -7,7 +7,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{self, Command, ExitStatus};
 use std::sync::Mutex;
-use std::thread::JoinHandle;
 
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
@@ -18,7 +17,7 @@ use super::greeting;
 pub(super) struct Child {
     process: Mutex<process::Child>,
     /// Ends when the process has, and leaves it unreaped so that its number stays its own.
-    watcher: Mutex<Option<JoinHandle<()>>>,
+    watcher: Mutex<Option<orc_core::Thread>>,
 }
 
 impl Child {
@@ -61,7 +60,7 @@ impl Child {
     /// Waits for the end. There is no status if the host ignores `SIGCHLD`, or has taken it.
     pub(super) fn wait(&self) -> Option<ExitStatus> {
         let watcher = lock(&self.watcher).take();
-        watcher?.join().ok()?;
+        watcher?.join();
         lock(&self.process).wait().ok()
     }
 }

@@ -5,19 +5,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 use orc_jit::Builder;
-use orc_jit::orc_core::spawn_deaf;
+use orc_jit::orc_core::{Thread, spawn_deaf};
 
 /// Work that is done sooner shows nothing.
 const PATIENCE: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(100);
 
 /// Drop it before anything else writes to the terminal: that clears the line and ends its thread.
-pub(crate) struct Progress(Option<(Sender<()>, JoinHandle<()>)>);
+pub(crate) struct Progress(Option<(Sender<()>, Thread)>);
 
 impl Progress {
     /// Shows what the JIT of `builder` has compiled, if standard error is a terminal.
@@ -50,7 +49,7 @@ impl Drop for Progress {
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.0.take() {
             drop(stop);
-            let _ = thread.join();
+            thread.join();
         }
     }
 }
