@@ -25,6 +25,7 @@ usage: cargo xtask COMMAND
   cross [PART...]   check the other targets, under emulation where it can run them
   packages          use the crates as packages and from git, with the oldest supported Rust
   executor ARCH     build the executor for aarch64 or x86_64, and print the command that starts it
+  soak [OPTION...]  use JITs from several threads for 20 minutes; `soak --help` lists the options
   bench [ROW...]    measure against LLVM's ORC; `bench --help` lists the options";
 
 fn main() -> Result<()> {
@@ -35,6 +36,7 @@ fn main() -> Result<()> {
     match arguments.as_slice() {
         ["demo", rest @ ..] => run_optimised(&sh, "demo", rest),
         ["bench", rest @ ..] => run_optimised(&sh, "bench", rest),
+        ["soak", rest @ ..] => run_optimised(&sh, "soak", rest),
         ["test"] => test(&sh),
         ["examples"] => {
             setup::install(&sh, &[setup::BUILD])?;
