@@ -1,0 +1,50 @@
+//! Processes of a test's own, since limits and the figures that show a leak are the process's.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+/// One heap that is large from the start, so that `malloc` makes no system call and meets no cap:
+/// neither Rust nor LLVM can go on without it. What waits in a thread's cache would count as in use.
+const HEAP: &str = "glibc.malloc.arena_max=1:glibc.malloc.top_pad=67108864:\
+    glibc.malloc.mmap_threshold=16777216:glibc.malloc.trim_threshold=1073741824:\
+    glibc.malloc.tcache_count=0";
+
+/// After this long, a child is taken to hang.
+const SECONDS: u32 = 300;
+
+/// Runs the calling test again as the only one of a process, where it runs `body`.
+pub(crate) fn alone(body: impl FnOnce() -> Result<()>) {
+    const ALONE: &str = "ORC_TEST_IS_ALONE";
+    if std::env::var_os(ALONE).is_some() {
+        return body().unwrap();
+    }
+    let output = Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", std::thread::current().name().unwrap(), "--nocapture"])
+        .envs([(ALONE, ""), ("GLIBC_TUNABLES", HEAP)])
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    print!("{report}");
+    assert!(output.status.success() && report.contains("1 passed"), "{}", output.status);
+}
+
+/// Runs `body` in a fork, so that what a process does only once is done each time. The caller must
+/// be [`alone`], and have started no thread.
+pub(crate) fn forked(body: impl FnOnce() -> Result<bool>) -> Result<bool> {
+    let mut status = 0;
+    // SAFETY: the only other thread waits for the test, and the child runs nothing but `body`.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(SECONDS);
+            let answer = catch_unwind(AssertUnwindSafe(|| body().unwrap()));
+            libc::_exit(answer.map_or(2, i32::from));
+        }
+        ensure!(child > 0 && libc::waitpid(child, &mut status, 0) == child, "cannot fork");
+    }
+    ensure!(libc::WIFEXITED(status), "the child died of signal {}", libc::WTERMSIG(status));
+    ensure!(libc::WEXITSTATUS(status) < 2, "the child failed");
+    Ok(libc::WEXITSTATUS(status) == 1)
+}
