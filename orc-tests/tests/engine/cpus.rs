@@ -19,12 +19,12 @@ const SOURCES: &str = r#"//- count.c
     }
     //- callee.c
     typedef long Wide __attribute__((vector_size(32)));
-    Wide spread(long x) { return (Wide){x, 2 * x, 3 * x, 4 * x}; }
+    Wide load(Wide *from) { return *from; }
     //- caller.c
     typedef long Wide __attribute__((vector_size(32)));
-    Wide spread(long);
-    static inline __attribute__((always_inline)) long last(long x) { return spread(x)[3]; }
-    int main(int argc, char **argv) { return last(argc + 4); }"#;
+    Wide load(Wide *);
+    static inline __attribute__((always_inline)) long last(Wide *of) { return load(of)[3]; }
+    int main(void) { static Wide wide = {1, 2, 3, 20}; return last(&wide); }"#;
 
 /// Whether `count`, as Clang compiles it with `flags`, ends up with the instruction.
 fn uses_popcnt(builder: Builder, flags: &str) -> bool {
