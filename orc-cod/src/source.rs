@@ -10,7 +10,9 @@ use orc_layers::extract::{Contents, DebugInfo, GlobalId, Outline, Reader, Recipe
 use orc_layers::{Level, Module};
 
 /// A context never frees metadata, so a reader that copies debug information must not last for ever.
-const MAX_PIECES_WITH_DEBUG_INFO: u32 = 256;
+/// In a large module it lasts longer, so that each piece's share of opening it stays the same.
+const MIN_PIECES_WITH_DEBUG_INFO: usize = 256;
+const GLOBALS_PER_PIECE_WITH_DEBUG_INFO: usize = 16;
 
 /// Loops and scopes leave a little metadata too. Opening a reader takes time for each global, so
 /// it lasts for as many copies of each, and for some thousands in a small module.
@@ -37,7 +39,7 @@ pub(crate) type Knowledge<O = Outline, C = Box<Contents>> = (u32, O, Vec<Option<
 
 struct Worn {
     reader: Reader,
-    pieces: Cell<u32>,
+    pieces: Cell<usize>,
     /// How many globals those have had.
     copies: Cell<usize>,
 }
@@ -48,8 +50,10 @@ impl Worn {
     }
 
     fn is_spent(&self, outline: &Outline) -> bool {
-        (outline.has_debug_info && self.pieces.get() >= MAX_PIECES_WITH_DEBUG_INFO)
-            || self.copies.get() >= outline.entries.len() * COPIES_PER_GLOBAL + SPARE_COPIES
+        let globals = outline.entries.len();
+        let pieces = MIN_PIECES_WITH_DEBUG_INFO.max(globals / GLOBALS_PER_PIECE_WITH_DEBUG_INFO);
+        (outline.has_debug_info && self.pieces.get() >= pieces)
+            || self.copies.get() >= globals * COPIES_PER_GLOBAL + SPARE_COPIES
     }
 }
 
