@@ -81,7 +81,7 @@ unsafe fn keep_only(module: LLVMModuleRef, entry: &str) -> bool {
 /// Takes different closures, each for the first time, from a library of `functions` annotated ones.
 pub(crate) fn extract_among(functions: u32) -> Result<()> {
     const CLOSURES: u32 = 250;
-    let (mut text, mut notes) = (String::new(), Vec::new());
+    let (mut text, mut notes) = (String::from("define void @first() { ret void }\n"), Vec::new());
     for number in 0..functions {
         let next = number + 1;
         let step = match next % CHAIN {
@@ -94,6 +94,8 @@ pub(crate) fn extract_among(functions: u32) -> Result<()> {
     }
     writeln!(text, "!notes = !{{{}}}", notes.join(", "))?;
     let library = Library::new([Module::parse(text)?])?;
+    // Loading has freed the parsed text, and glibc sorts all those blocks in the next allocations.
+    library.closure(["first"], Variables::Shared)?;
     time_each("closure", CLOSURES, || {
         for chain in (0..CLOSURES).map(|index| index * (functions / CHAIN) / CLOSURES) {
             let module = library.closure([function_name(chain * CHAIN)], Variables::Shared)?;
