@@ -41,7 +41,7 @@ pub enum EditError {
     /// Two modules contradict each other, as in a module flag.
     #[error("the modules cannot be joined: {message}")]
     Incompatible {
-        /// LLVM's reason.
+        /// What they differ in.
         message: String,
     },
     /// Something outside the function holds the address of one of its labels.

@@ -1,16 +1,18 @@
 //! Moving all of one module into another, whatever their contexts.
 
+mod clash;
+
 use std::ptr;
 
 use llvm_sys::LLVMLinkage::*;
 use llvm_sys::core::*;
-use orc_core::Name;
 
+use self::clash::check_agreement;
 use super::owned::check;
 use super::{Global, Ir, OwnedModule, Platform, shim};
 use crate::Error;
 use crate::error::excerpt;
-use crate::extract::{EditError, Strength};
+use crate::extract::EditError;
 
 /// Adds modules to one, each in time proportional to its own size.
 pub(crate) struct Mover<'a> {
@@ -32,19 +34,21 @@ impl<'a> Mover<'a> {
         from.consume(|from| {
             self.into.enter(|into| {
                 from.drop_unused_declarations();
-                adopt_header(from, into)?;
+                check_target(from, into)?;
                 let mut copy = ptr::null_mut();
                 // SAFETY: both contexts are locked, and the copy is disposed of or given away once.
                 unsafe {
                     let context = LLVMGetModuleContext(into.raw());
                     check(shim::orc_transplant(from.raw(), context, &mut copy))?;
-                    let values = match choose(Ir::new(copy), into) {
-                        Ok(values) => values,
-                        Err(error) => {
-                            LLVMDisposeModule(copy);
-                            return Ok(Err(error));
-                        }
-                    };
+                    if let Err(error) = check_agreement(Ir::new(copy), into) {
+                        LLVMDisposeModule(copy);
+                        return Ok(Err(error));
+                    }
+                    // The first module that names a target gives its header to the whole.
+                    if into.triple().is_empty() {
+                        shim::orc_copy_header(from.raw(), into.raw());
+                    }
+                    let values = choose(Ir::new(copy), into);
                     let values: Vec<_> = values.into_iter().map(Global::raw).collect();
                     let failure = shim::orc_move(self.raw, copy, values.as_ptr(), values.len());
                     let failure = shim::take_message(failure).map(|message| excerpt(&message));
@@ -65,20 +69,16 @@ impl Drop for Mover<'_> {
     }
 }
 
-/// The first module that names a target gives its header to the whole.
-fn adopt_header(from: Ir<'_>, into: Ir<'_>) -> Result<(), Error> {
+fn check_target(from: Ir<'_>, into: Ir<'_>) -> Result<(), Error> {
     let (module, target) = (from.triple(), into.triple());
-    if target.is_empty() {
-        // SAFETY: both are ours to use, and only text is copied.
-        unsafe { shim::orc_copy_header(from.raw(), into.raw()) };
-    } else if !module.is_empty() && Platform::of(&module) != Platform::of(&target) {
+    if !target.is_empty() && !module.is_empty() && Platform::of(&module) != Platform::of(&target) {
         return Err(Error::WrongTarget { module, target });
     }
     Ok(())
 }
 
 /// The definitions of `from` that do not give way to those of `into`.
-fn choose<'a>(from: Ir<'a>, into: Ir<'_>) -> Result<Vec<Global<'a>>, EditError> {
+fn choose<'a>(from: Ir<'a>, into: Ir<'_>) -> Vec<Global<'a>> {
     let mut chosen = Vec::new();
     for global in from.globals() {
         let rival = into.find(global.name()).filter(|it| !it.is_local() && !global.is_local());
@@ -93,13 +93,10 @@ fn choose<'a>(from: Ir<'a>, into: Ir<'_>) -> Result<Vec<Global<'a>>, EditError> 
                 }
             }
             Some(rival) if rival.is_emitted() => {
-                if [global, rival].iter().all(|it| it.strength() == Strength::Strong) {
-                    return Err(EditError::NameTaken { name: Name::new(global.name()) });
-                }
                 chosen.extend((global.strength() > rival.strength()).then_some(global));
             }
             _ => chosen.extend(has_contents.then_some(global)),
         }
     }
-    Ok(chosen)
+    chosen
 }

@@ -232,3 +232,52 @@ fn a_function_that_does_not_verify_is_named() {
     assert!(matches!(error.cause(), Some(LlvmError::Invalid { .. })));
     assert_eq!(unary(&Jit::new().unwrap(), unit, "triple").call(2), 6);
 }
+
+#[test]
+fn flags_clash_as_for_llvm_link_and_a_clash_changes_nothing() {
+    let flagged = |name: &str, (behavior, value): (u32, u32)| {
+        let value =
+            if behavior == 5 { format!("!{{i32 {value}}}") } else { format!("i32 {value}") };
+        let flag =
+            format!("!llvm.module.flags = !{{!0}}  !0 = !{{i32 {behavior}, !\"abi\", {value}}}");
+        format!("{}  {flag}", TRIPLE.replace("triple", name))
+    };
+    let kinds = [(1, 1), (1, 2), (2, 2), (4, 1), (4, 2), (5, 1), (7, 1), (8, 2)];
+    let files = (0..).zip(kinds).flat_map(|(at, kind)| {
+        ["old", "new"].map(|name| format!("//- {name}{at}.ll\n{}\n", flagged(name, kind)))
+    });
+    let fixture = Fixture::new(&files.collect::<String>());
+    for (old, new) in (0..kinds.len()).flat_map(|old| (0..=old).map(move |new| (old, new))) {
+        let linked = fixture.sh(&format!("llvm-link-22 -o linked.bc old{old}.ll new{new}.ll"));
+        let text = flagged("new", kinds[new]);
+        let mut unit =
+            begin(&library(&[&text.replace("@new", "@template")]), &flagged("old", kinds[old]));
+        let before = unit.generated_text().unwrap();
+        let results = [
+            unit.add_module(Module::parse(text).unwrap()),
+            unit.clone_function("template", "clone"),
+        ];
+        for result in results {
+            assert_eq!(result.is_ok(), linked.status.success(), "{old} {new}: {result:?}");
+            if result.is_err() {
+                refusal(result, "module flag 'abi'");
+                assert_eq!(unit.generated_text().unwrap(), before);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_clash_of_tables_or_names_changes_nothing() {
+    let used = "@llvm.used = appending global [1 x ptr] [ptr @triple]";
+    let hook = "declare extern_weak void @hook()  define ptr @address() { ret ptr @hook }";
+    let mut unit = begin(&library(&[]), &format!("{TRIPLE} {used} {hook}"));
+    let before = unit.generated_text().unwrap();
+    let table = format!("{TRIPLE} {used}, section \"llvm.metadata\"").replace("triple", "other");
+    refusal(unit.add_module(Module::parse(table).unwrap()), "`llvm.used` in different forms");
+    let name = format!(
+        "declare void @hook()  define void @f() {{ call void @hook()  ret void }} {TRIPLE}"
+    );
+    refusal(unit.add_module(Module::parse(name).unwrap()), "`triple` is taken");
+    assert_eq!(unit.generated_text().unwrap(), before);
+}
