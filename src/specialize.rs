@@ -15,8 +15,8 @@ pub struct Specialized {
 impl Jit {
     /// Optimises a specialisation as a whole and compiles it now, whatever the mode.
     ///
-    /// If the code of an equal one is still alive, that is used again. Its references bind as those
-    /// of any added code do, and its own names are seen by nothing else.
+    /// Its references bind as those of any added code do, and its own names are seen by nothing
+    /// else. If the code of an equal one is still alive and would bind alike, that is used again.
     ///
     /// # Safety
     ///

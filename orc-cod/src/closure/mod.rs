@@ -7,7 +7,7 @@ pub(crate) use initializers::Initializers;
 use orc_core::{Error, Name, Result};
 use orc_layers::Module;
 use orc_layers::extract::Draft;
-pub(crate) use plan::Plan;
+pub(crate) use plan::{Exposed, Plan};
 
 use crate::library::{Library, LibraryError, ORIGIN};
 
@@ -24,6 +24,9 @@ pub enum Variables {
     /// The closure gets its own, with the constructors and destructors that can reach them. A
     /// closure of `main` gets all constructors and destructors.
     Copied,
+    /// The same, and a specialisation leaves them their symbols too, so that other code, or the
+    /// host of a GPU, can read and write the copies.
+    Exported,
 }
 
 impl Library {
@@ -43,22 +46,45 @@ impl Library {
         variables: Variables,
     ) -> Result<Module> {
         let entries: Vec<Name> = entries.into_iter().map(Into::into).collect();
-        let first =
-            entries.first().ok_or_else(|| Error::failed(ORIGIN, LibraryError::NothingWanted))?;
+        let plan = self.plan(&entries, variables)?;
+        let mut draft = Draft::new(format!("closure of {}", entries[0]).into())?;
+        plan.carry_out(&mut draft, &|_| None)?;
+        let mut module = draft.into_module();
+        module.verify()?;
+        Ok(module)
+    }
+
+    /// The mutable globals that the closure of `entries` reaches and that are local to their
+    /// modules. These cannot be [shared](Variables::Shared), and no linker notices a second copy.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`closure`](Self::closure).
+    pub fn local_variables(
+        &self,
+        entries: impl IntoIterator<Item: Into<Name>>,
+    ) -> Result<Vec<Name>> {
+        let entries: Vec<Name> = entries.into_iter().map(Into::into).collect();
+        let mut plan = self.plan(&entries, Variables::Copied)?;
+        plan.walk()?;
+        let local = plan.copied_variables.iter().filter(|&&place| self.is_private(place));
+        Ok(local.map(|&place| self.entry(place).symbol.clone()).collect())
+    }
+
+    fn plan(&self, entries: &[Name], variables: Variables) -> Result<Plan<'_>> {
+        if entries.is_empty() {
+            return Err(Error::failed(ORIGIN, LibraryError::NothingWanted));
+        }
         let missing = entries.iter().filter(|name| self.definer(name).is_none());
         let names: std::sync::Arc<[_]> = missing.cloned().collect();
         if !names.is_empty() {
             return Err(Error::Missing { names, needed_by: None });
         }
         let mut plan = Plan::new(self, variables, &[]);
-        for entry in &entries {
+        for entry in entries {
             plan.need(entry);
             plan.enter_at(entry)?;
         }
-        let mut draft = Draft::new(format!("closure of {first}").into())?;
-        plan.carry_out(&mut draft, &|_| None)?;
-        let mut module = draft.into_module();
-        module.verify()?;
-        Ok(module)
+        Ok(plan)
     }
 }

@@ -27,6 +27,14 @@ pub(crate) struct Plan<'a> {
     searched: HashSet<Place>,
     /// The external symbols that assembly may mention.
     in_assembly: Vec<Name>,
+    pub(super) copied_variables: BTreeSet<Place>,
+}
+
+/// The external symbols of a closure that may be used where its IR does not show it.
+pub(crate) struct Exposed {
+    pub(crate) in_assembly: Vec<Name>,
+    /// Those that are [exported](Variables::Exported).
+    pub(crate) variables: Vec<Name>,
 }
 
 /// What is taken from one module.
@@ -50,6 +58,7 @@ impl<'a> Plan<'a> {
             groups: HashSet::default(),
             searched: HashSet::default(),
             in_assembly: Vec::new(),
+            copied_variables: BTreeSet::new(),
         }
     }
 
@@ -71,7 +80,7 @@ impl<'a> Plan<'a> {
 
     /// Takes what has to run before the entry point `name`, whatever that refers to.
     pub(crate) fn enter_at(&mut self, name: &Name) -> Result<()> {
-        if self.variables == Variables::Copied && name.as_bytes() == b"main" {
+        if self.variables != Variables::Shared && name.as_bytes() == b"main" {
             self.library.initializers()?.all.iter().for_each(|&it| self.take_note(it));
         }
         Ok(())
@@ -149,7 +158,8 @@ impl<'a> Plan<'a> {
                     return Err(Error::failed(member.source.name(), cause));
                 }
                 Variables::Shared => return Ok(()),
-                Variables::Copied => {
+                Variables::Copied | Variables::Exported => {
+                    self.copied_variables.insert(place);
                     let found = self.library.initializers()?.reaching(place, &mut self.searched);
                     found.into_iter().for_each(|it| self.take_note(it));
                 }
@@ -212,16 +222,22 @@ impl<'a> Plan<'a> {
         notes.into_iter().collect()
     }
 
+    /// Follows all that has been mentioned.
+    pub(super) fn walk(&mut self) -> Result<()> {
+        while let Some(place) = self.pending.pop() {
+            self.visit(place)?;
+        }
+        Ok(())
+    }
+
     /// Completes the walk, and joins what it found to `draft`. A local symbol for which `promote`
-    /// has a suffix is exported with it. Returns the external symbols that assembly may mention.
+    /// has a suffix is exported with it.
     pub(crate) fn carry_out(
         mut self,
         draft: &mut Draft,
         promote: &dyn Fn(Place) -> Option<String>,
-    ) -> Result<Vec<Name>> {
-        while let Some(place) = self.pending.pop() {
-            self.visit(place)?;
-        }
+    ) -> Result<Exposed> {
+        self.walk()?;
         let joiner = draft.joiner()?;
         for (&module, part) in &self.parts {
             let suffix = |id| promote(Place { module, id });
@@ -238,6 +254,10 @@ impl<'a> Plan<'a> {
             let lease = self.library.members()[module].source.lease();
             joiner.add(lease.copy(&recipe)?)?;
         }
-        Ok(self.in_assembly)
+        let exported = self.copied_variables.iter().filter(|&&place| {
+            self.variables == Variables::Exported && !self.library.is_private(place)
+        });
+        let variables = exported.map(|&place| Name::new(&self.library.entry(place).name)).collect();
+        Ok(Exposed { in_assembly: self.in_assembly, variables })
     }
 }

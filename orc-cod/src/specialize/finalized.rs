@@ -60,7 +60,7 @@ impl Specialization {
     fn complete(&mut self) -> Result<()> {
         self.profile.generated_instructions = self.draft.count_instructions()?;
         let (mut kept, names): (Vec<_>, Vec<_>) = self.wanted.iter().cloned().unzip();
-        let in_assembly = self.loading(|this| {
+        let exposed = self.loading(|this| {
             let provided = this.draft.definitions()?;
             let mut plan = Plan::new(&this.imports.library, this.variables, &provided);
             kept.iter().for_each(|function| plan.need(function));
@@ -70,8 +70,8 @@ impl Specialization {
         if !self.pure.is_empty() {
             self.draft.merge_calls(None, &self.pure)?;
         }
-        kept.extend(in_assembly);
-        self.draft.internalize(&kept)?;
+        kept.extend(exposed.in_assembly);
+        self.draft.internalize(&kept, &exposed.variables)?;
         self.draft.rename(&self.wanted)?;
         self.draft.rename(&self.imports.demotions())?;
         self.draft.unify_cpus(&names)?;

@@ -12,7 +12,7 @@ use orc_layers::extract::{
     Draft, EditError, Form, GlobalId, GlobalKind, Linkage, NoteId, NoteKind, Recipe,
 };
 
-use crate::closure::Plan;
+use crate::closure::{Exposed, Plan};
 use crate::library::{Library, Place, missing};
 use crate::names::with_suffix;
 
@@ -142,7 +142,7 @@ impl Imports {
     }
 
     /// Adds all that the draft needs to `plan`, and carries that out.
-    pub(super) fn complete(&self, draft: &mut Draft, mut plan: Plan<'_>) -> Result<Vec<Name>> {
+    pub(super) fn complete(&self, draft: &mut Draft, mut plan: Plan<'_>) -> Result<Exposed> {
         let mut exported = HashSet::default();
         for name in draft.needs()? {
             match self.promoted.get(&name) {

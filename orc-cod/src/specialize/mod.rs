@@ -1,6 +1,7 @@
 //! From a library's templates to the functions for one query or launch.
 
 mod argument;
+mod bindings;
 mod callee;
 mod finalized;
 mod imports;
@@ -54,8 +55,7 @@ use crate::library::{Library, LibraryError, missing};
 /// # Errors
 ///
 /// A change that is refused, with a [`LibraryError`], an [`EditError`] or [`Error::Missing`], is
-/// not made, and the specialisation can go on. The exception is [`EditError::Incompatible`], which
-/// LLVM finds only once it has added the module's functions.
+/// not made, and the specialisation can go on.
 pub struct Specialization {
     draft: Draft,
     imports: Imports,

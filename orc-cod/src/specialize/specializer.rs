@@ -6,19 +6,21 @@ use std::time::Instant;
 use foldhash::HashMap;
 use orc_core::fork::Lock;
 use orc_core::{
-    Absolute, Code, Dylib, Layer, Lookup, Name, Resource, Responsibility, Result, Scope, Session,
-    Set, Symbol, WeakSymbol,
+    Absolute, Code, Dylib, Error, Layer, Lookup, Name, Resource, Responsibility, Result, Scope,
+    Session, Set, Symbol, WeakSymbol,
 };
 use orc_layers::Module;
 use orc_layers::extract::Meter;
 
+use super::bindings::{Bindings, Recorder};
 use super::finalized::Key;
 use super::{Finalized, Profile};
 
 /// Turns [`Finalized`] specialisations into running code.
 ///
 /// It keeps no code alive. While any symbol of a specialisation is held, or its code is still being
-/// compiled, a request for the same gets that code, with its variables and its bindings.
+/// compiled, a request for the same gets that code, with its variables, unless a symbol that it
+/// refers to has been removed or has come to stand for another definition.
 pub struct Specializer {
     layer: Arc<dyn Layer<Module>>,
     home: Dylib,
@@ -34,6 +36,7 @@ struct Entry {
     table: Weak<Table>,
     workshop: Weak<Workshop>,
     symbols: OnceLock<Vec<WeakSymbol>>,
+    bindings: Arc<Bindings>,
     meter: Arc<Meter>,
 }
 
@@ -94,12 +97,12 @@ impl Specializer {
     ///
     /// # Errors
     ///
-    /// Those of the layers, or [`Error::Foreign`](orc_core::Error::Foreign) if `session` is not
+    /// Those of the layers, or [`Error::Foreign`] if `session` is not
     /// that of the home dylib. A failure is not remembered.
     pub unsafe fn compile(&self, session: &Session, unit: Finalized) -> Result<Specialized> {
         let (start, Finalized { module, key, mut profile }) = (Instant::now(), unit);
         let known = self.table.lock().get(&key).cloned();
-        let (entry, access) = match open(known.as_ref()) {
+        let (entry, access) = match self.open(known.as_ref()) {
             Some(found) => {
                 profile.is_reused = true;
                 found
@@ -140,14 +143,14 @@ impl Specializer {
     ) -> Result<(Arc<Entry>, Arc<Workshop>)> {
         let workshop = Arc::new(Workshop(session.create_dylib(module.name())));
         let dylib = &workshop.0;
-        dylib.set_search_order(
-            &[vec![(dylib.clone(), Scope::All)], self.home.search_order()].concat(),
-        )?;
+        let order = self.home.search_order();
+        dylib.set_search_order(&[&[(dylib.clone(), Scope::All)], &order[..]].concat())?;
         let entry = Arc::new(Entry {
             key,
             table: Arc::downgrade(&self.table),
             workshop: Arc::downgrade(&workshop),
             symbols: OnceLock::new(),
+            bindings: Arc::default(),
             meter: Arc::default(),
         });
         let pointers =
@@ -160,8 +163,9 @@ impl Specializer {
             responsibility.depend_on(&keeper);
             layer.emit(responsibility, module);
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's promise, and the recorder defines nothing.
         unsafe {
+            dylib.add_generator(Recorder { bindings: Arc::clone(&entry.bindings), order })?;
             dylib.define_absolutes(pointers, None)?;
             dylib.define(interface, unit)?;
         }
@@ -185,7 +189,7 @@ impl Specializer {
                 return None;
             }
             drop(table);
-            if let Some(found) = open(current.as_ref()) {
+            if let Some(found) = self.open(current.as_ref()) {
                 return Some(found);
             }
             stale = current;
@@ -198,16 +202,25 @@ impl Specializer {
         if self.home.has_initializers() {
             lookup = lookup.with_members(Set::Initializers);
         }
-        let symbols: Vec<_> = workshop.0.lookup_all(lookup)?.into_iter().flatten().collect();
+        let found = workshop.0.lookup_all(lookup).map_err(|error| match error {
+            // The recorder, which is the first to miss a name, asks on behalf of the unit.
+            Error::Missing { names, needed_by: None } => {
+                Error::Missing { names, needed_by: Some(workshop.0.name().clone()) }
+            }
+            other => other,
+        });
+        let symbols: Vec<_> = found?.into_iter().flatten().collect();
         let weak = symbols.iter().map(Symbol::downgrade).collect();
         entry.symbols.get_or_init(|| weak);
         Ok(symbols)
     }
-}
 
-fn open(entry: Option<&Weak<Entry>>) -> Option<(Arc<Entry>, Access)> {
-    let entry = entry?.upgrade()?;
-    entry.access().map(|access| (entry, access))
+    /// None if its code is gone, or is not what compiling it again would give.
+    fn open(&self, entry: Option<&Weak<Entry>>) -> Option<(Arc<Entry>, Access)> {
+        let entry = entry?.upgrade()?;
+        let access = entry.access()?;
+        entry.bindings.hold_in(&self.home).then_some((entry, access))
+    }
 }
 
 impl std::fmt::Debug for Specializer {
@@ -230,7 +243,7 @@ impl Specialized {
     ///
     /// # Errors
     ///
-    /// [`Error::Missing`](orc_core::Error::Missing) for any other name.
+    /// [`Error::Missing`] for any other name.
     pub fn symbol(&self, name: impl Into<Name>) -> Result<&Symbol> {
         let name = name.into();
         let index = self.symbols.binary_search_by(|it| it.0.cmp(&name));

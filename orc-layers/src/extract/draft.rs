@@ -26,7 +26,8 @@ impl Joiner<'_> {
     ///
     /// # Errors
     ///
-    /// If the module is invalid or for another target, or its symbols or flags clash.
+    /// If the module is invalid or for another target, or its symbols or flags clash. The draft
+    /// is then as it was.
     pub fn add(&self, module: Module) -> Result<()> {
         let name = module.name().clone();
         let module = module.into_ready()?;
@@ -106,12 +107,16 @@ impl Draft {
         self.module.drop_templates(functions).map_err(|error| error.blame(&self.name))
     }
 
-    /// Exports the definitions of `kept`, makes all others local, and drops what is then unused.
-    pub fn internalize(&mut self, kept: &[Name]) -> Result<()> {
+    /// Exports the definitions of `kept`, leaves those of `spared` as they are, makes all others
+    /// local, and drops what is then unused.
+    pub fn internalize(&mut self, kept: &[Name], spared: &[Name]) -> Result<()> {
         self.edit(|ir| {
-            let kept: HashSet<_> = kept.iter().map(Name::as_bytes).collect();
+            let [kept, spared] =
+                [kept, spared].map(|it| it.iter().map(Name::as_bytes).collect::<HashSet<_>>());
             for global in ir.globals().filter(|it| it.is_emitted() && !it.is_reserved()) {
-                global.set_exported(kept.contains(global.name()));
+                if !spared.contains(global.name()) {
+                    global.set_exported(kept.contains(global.name()));
+                }
             }
             Ok(())
         })?;

@@ -91,6 +91,10 @@ impl Source {
                     let group = is_object.then(|| LLVMGetComdat(raw)).filter(|it| !it.is_null());
                     let kind = match global.kind() {
                         Kind::Function => GlobalKind::Function,
+                        // CUDA's `__constant__` is constant to a kernel, but the host writes it.
+                        Kind::Variable if LLVMIsExternallyInitialized(raw) != 0 => {
+                            GlobalKind::Variable
+                        }
                         Kind::Variable if LLVMIsGlobalConstant(raw) != 0 => GlobalKind::Constant,
                         Kind::Variable => GlobalKind::Variable,
                         Kind::Alias => GlobalKind::Alias { of: self.aliased_function(raw) },

@@ -72,3 +72,34 @@ fn mistakes_are_named_and_leave_no_file() {
         assert!(!fixture.path("out").exists());
     }
 }
+
+#[test]
+fn no_variable_is_split_in_silence() {
+    let fixture = Fixture::new(
+        r#"//- library.c
+        int factor = 1, last;
+        static int first, second;
+        int scale(int x, int bias) { return last = x * factor + bias; }
+        int next(void) { return ++first + ++second; }
+        //- main.c
+        #include <stdio.h>
+        extern int factor, last;
+        int scale(int, int);
+        int main(void) { factor = 10; scale(4, 0); printf("%d\n", last); }"#,
+    )
+    .build("$CC -c -emit-llvm library.c && $CC -c main.c");
+    fixture.orc("extract --entry scale --const 1=2 -o out.o library.bc").prints("");
+    fixture.native("main.o out.o").prints("42\n");
+    let outcome = fixture.orc("extract --entry next -o out.o library.bc");
+    outcome.exits(0, "");
+    assert_has(&outcome.stderr, &["own copy", "`first` and 1 more"]);
+}
+
+#[test]
+fn text_may_have_a_byte_order_mark_and_crlf() {
+    let fixture = Fixture::new("//- one.ll\ndefine i32 @one() { ret i32 1 }");
+    let text = "\u{feff}declare i32 @one()\r\ndefine i32 @f() {\r\n  call i32 @one()\r\n  ret i32 %1\r\n}\r\n";
+    std::fs::write(fixture.path("f.ll"), text).unwrap();
+    let printed = fixture.orc("extract --entry f -o - f.ll one.ll").stdout;
+    assert_eq!(globals(&String::from_utf8(printed).unwrap()), "f one");
+}

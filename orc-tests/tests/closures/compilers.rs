@@ -111,7 +111,7 @@ fn debug_information_describes_what_is_kept() {
          int helper(int second) { return second * 2; }",
     )
     .build("$CC -g -c -emit-llvm a.c b.c");
-    fixture.orc("extract --entry entry -o closure.o a.bc b.bc").prints("");
+    fixture.orc("extract --entry entry -o closure.o a.bc b.bc").exits(0, "");
     assert!(fixture.sh("llvm-dwarfdump-22 --verify closure.o").status.success());
     let dump = String::from_utf8(fixture.sh("llvm-dwarfdump-22 closure.o").stdout).unwrap();
     assert_has(&dump, &["a.c", "b.c", "kept_total", "visits", "\"first\"", "\"second\""]);

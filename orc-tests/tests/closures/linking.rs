@@ -216,3 +216,12 @@ fn a_chain_of_100_000_calls_is_followed_to_its_end() {
         |entry| library.closure([entry], Variables::Shared).unwrap().estimate_size().unwrap();
     assert_eq!([size("f0"), size("f99998")], [2 * DEPTH + 1, 5]);
 }
+
+#[test]
+fn a_constant_that_the_host_writes_is_shared_like_a_variable() {
+    let library = library(&["
+        @table = externally_initialized constant i64 0
+        define i64 @read() { %x = load i64, ptr @table  ret i64 %x }"]);
+    let mut shared = library.closure(["read"], Variables::default()).unwrap();
+    assert_eq!(globals(&shared.to_text().unwrap()), "read table?");
+}

@@ -193,3 +193,60 @@ fn ten_thousand_queries_leave_memory_flat() {
     let (early, late) = (peak_over(0..2500), peak_over(2500..10_000));
     assert!(late < early + (1 << 20), "resident memory went from {early} to {late} bytes");
 }
+
+#[test]
+fn code_is_not_reused_once_a_dependency_has_changed() {
+    let term = |value| format!("define i64 @term(i64) {{ ret i64 {value} }}");
+    let library = compiled("");
+    for mode in [Mode::Eager, Mode::Lazy, Mode::Tiered] {
+        let jit = Jit::builder().mode(mode).build().unwrap();
+        // SAFETY: the code is harmless.
+        let add = |value| unsafe { jit.add_module(Module::parse(term(value)).unwrap()) }.unwrap();
+        let is_reused = || compile(&jit, begin(&library, ""), "sum").profile().is_reused;
+        let first = add(1);
+        let old = unary(&jit, begin(&library, ""), "sum");
+        // SAFETY: as above.
+        unsafe { jit.add_module(Module::parse("@unrelated = global i8 0").unwrap()) }
+            .unwrap()
+            .remove();
+        assert!(is_reused());
+
+        first.remove();
+        let mut unit = begin(&library, "");
+        unit.register("sum").unwrap();
+        // SAFETY: as above.
+        refusal(unsafe { jit.add_specialization(unit.finalize().unwrap()) }, "`term`");
+        add(2);
+        let new = unary(&jit, begin(&library, ""), "sum");
+        assert_eq!([old.call(1), new.call(1)], [1, 2]);
+        drop(old);
+        assert!(is_reused());
+    }
+}
+
+#[test]
+fn reuse_notices_a_weak_symbol_that_appears_and_a_call_that_the_ir_does_not_show() {
+    extern "C" fn fmod(_: f64, _: f64) -> f64 {
+        50.0
+    }
+    let library = library(&["
+        declare extern_weak void @hook()
+        define i64 @entry(i64 %x) {
+          %float = sitofp i64 %x to double  %rest = frem double 7.0, %float
+          %whole = fptosi double %rest to i64
+          %is_there = icmp ne ptr @hook, null  %bonus = select i1 %is_there, i64 100, i64 0
+          %sum = add i64 %whole, %bonus
+          ret i64 %sum
+        }"]);
+    let jit = Jit::new().unwrap();
+    let ask = || unary(&jit, begin(&library, ""), "entry");
+    let define = |name| jit.define_function(name, fmod as extern "C" fn(f64, f64) -> f64).unwrap();
+    define("fmod");
+    let first = ask();
+    define("hook");
+    let second = ask();
+    let fmod = Module::parse("define double @fmod(double, double) { ret double 3.0 }").unwrap();
+    // SAFETY: the code is harmless.
+    unsafe { jit.add_module(fmod) }.unwrap();
+    assert_eq!([first, second, ask()].map(|entry| entry.call(4)), [50, 150, 103]);
+}

@@ -17,8 +17,10 @@ Examples:
 
 /// Cut a function, with all that it needs, out of LLVM IR
 ///
-/// Without --const the IR is left as it is. With it, the function is specialised, all else becomes
-/// local, and the whole is optimised at level 2.
+/// Without --const the IR is left as it is. With it, the function is specialised, all other functions
+/// become local, and the whole is optimised at level 2.
+///
+/// FILE stands alone: it defines the mutable globals that it uses, under their own symbols.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Extract {
@@ -122,10 +124,21 @@ fn target_of(module: &mut Module) -> Result<Target> {
     Ok(target.with_features(&first("target-features")?.unwrap_or_default())?)
 }
 
+/// A linker objects to a second copy of an external variable, but nothing would to one of these.
+fn note_copies(local_variables: &[Name]) {
+    let Some((first, rest)) = local_variables.split_first() else { return };
+    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+    let _ = writeln!(
+        std::io::stderr(),
+        "orc: note: the output has its own copy of the local variable `{first}`{more}, \
+         which the code left behind does not see"
+    );
+}
+
 impl Extract {
     pub(crate) fn execute(self) -> Result<c_int> {
         let library = Library::new(self.files.iter().map(open).collect::<Result<Vec<_>>>()?)?;
-        let variables = if self.share_variables { Variables::Shared } else { Variables::Copied };
+        let variables = if self.share_variables { Variables::Shared } else { Variables::Exported };
         let mut module = if self.constants.is_empty() {
             library.closure(&self.entries, variables)?
         } else {
@@ -146,6 +159,10 @@ impl Extract {
             std::fs::write(&self.output, bytes)
         };
         written.with_context(|| format!("cannot write {}", self.output.display()))?;
+        // The closure of `main` is the whole program, beside which there is no other copy.
+        if !self.share_variables && self.entries.iter().all(|entry| entry != "main") {
+            note_copies(&library.local_variables(&self.entries)?);
+        }
         Ok(0)
     }
 
