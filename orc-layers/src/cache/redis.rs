@@ -67,6 +67,12 @@ impl RedisStore {
     ///
     /// [`CacheError::Url`].
     pub fn new(url: &str, secret: Secret) -> Result<Self, CacheError> {
+        // The client would take the start of such a password for the host or port, and tell it.
+        let after_host = url.split_once("://").and_then(|(_, rest)| rest.split_once(['?', '#']));
+        if after_host.is_some_and(|(_, rest)| rest.contains('@')) {
+            let reason = "write `?`, `#` and `@` in a password as %3F, %23 and %40".into();
+            return Err(CacheError::Url { reason });
+        }
         let client = url.into_connection_info().and_then(|info| {
             let settings = info.redis_settings().clone().set_skip_set_lib_name();
             let sockets = info.tcp_settings().clone().set_nodelay(true);

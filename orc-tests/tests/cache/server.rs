@@ -233,7 +233,10 @@ fn no_message_holds_a_password() {
         assert!(message.contains(&server.port.to_string()), "{message}");
         assert!(!format!("{message} {shown} {cache:?}").contains("hunter2"), "{message}");
     }
-    for url in ["redis://:hunter2@127.0.0.1:x", "redis://:hunter2@127.0.0.1/hunter2", "hunter2:x"] {
+    let malformed =
+        ["redis://:hunter2@127.0.0.1:x", "redis://:hunter2@127.0.0.1/hunter2", "hunter2:x"];
+    let unescaped = ["redis://hunter2#x@127.0.0.1", "redis://:x@hunter2?x@127.0.0.1"];
+    for url in malformed.into_iter().chain(unescaped) {
         let refusal = RedisStore::new(url, Secret::new(SECRET).unwrap()).unwrap_err();
         assert!(!format!("{refusal} {refusal:?}").contains("hunter2"), "{refusal}");
     }
