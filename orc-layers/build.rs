@@ -1,7 +1,12 @@
 //! Checks the LLVM that `llvm-sys` chose, and compiles the C++ bindings against it.
 
+mod source_digest;
+
 use std::ffi::OsStr;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
 use std::process::Command;
+use std::{env, fs, io};
 
 const SHIM: &str = "src/llvm/shim.cpp";
 
@@ -14,19 +19,20 @@ const ADVICE: [&str; 4] = [
     "To run object files with no LLVM, depend on orc-jit with `default-features = false`.",
 ];
 
-fn main() {
-    println!("cargo::rerun-if-changed={SHIM}");
+fn main() -> io::Result<()> {
+    source_digest::export()?;
     match compiler_flags() {
         Ok(flags) => compile(&flags),
         Err(problem) => {
             println!("cargo::error={problem}");
             ADVICE.iter().for_each(|line| println!("cargo::error={line}"));
+            Ok(())
         }
     }
 }
 
 fn compiler_flags() -> Result<String, String> {
-    let llvm_config = std::env::var_os("DEP_LLVM_22_CONFIG_PATH");
+    let llvm_config = env::var_os("DEP_LLVM_22_CONFIG_PATH");
     let llvm_config = llvm_config.ok_or("LLVM 22 was not found.")?;
     // `llvm-sys` takes any later version too, but LLVM's C++ interface changes with each.
     let version = ask(&llvm_config, "--version")?;
@@ -43,7 +49,7 @@ fn ask(llvm_config: &OsStr, option: &str) -> Result<String, String> {
     }
 }
 
-fn compile(flags: &str) {
+fn compile(flags: &str) -> io::Result<()> {
     let mut build = cc::Build::new();
     for flag in flags.split_whitespace() {
         // Warnings in LLVM's headers are not ours to fix.
@@ -52,5 +58,17 @@ fn compile(flags: &str) {
             None => build.flag(flag),
         };
     }
-    build.cpp(true).flag("-fexceptions").debug(false).file(SHIM).compile("orc_layers_shim");
+    build.cpp(true).flag("-fexceptions").debug(false);
+
+    // This runs after every change to the crate, and the shim takes seconds, so its object is kept.
+    let compiler = build.get_compiler();
+    let inputs = (fs::read(SHIM)?, compiler.path(), compiler.args());
+    let stamp = BuildHasherDefault::<DefaultHasher>::default().hash_one(inputs);
+    let directory = env::var_os("OUT_DIR").ok_or(io::ErrorKind::NotFound)?;
+    let object = Path::new(&directory).join(format!("shim-{stamp:016x}.o"));
+    if !object.exists() {
+        fs::rename(&build.clone().file(SHIM).compile_intermediates()[0], &object)?;
+    }
+    build.object(object).compile("orc_layers_shim");
+    Ok(())
 }

@@ -8,11 +8,14 @@ use std::sync::Arc;
 use orc_core::fork::Lock;
 use orc_core::{Bytes, Name, Object, Responsibility, Result};
 use orc_layers::Module;
-use orc_layers::cache::{CacheLayer, Entry, Key};
+use orc_layers::cache::{CacheLayer, Compiled, Entry, Key};
 use orc_layers::extract::DebugInfo;
 
 use crate::SplitOptions;
 use crate::layout::Layout;
+
+/// Tells apart builds that have one version number, and may cut or name pieces differently.
+pub(crate) const SOURCE_DIGEST: &str = env!("SOURCE_DIGEST");
 
 /// Where the entry of a module is, or is to be.
 pub(crate) struct Recording {
@@ -33,6 +36,7 @@ impl Recording {
             layer: Arc::clone(layer),
             key: Key::of(&(
                 "eager",
+                SOURCE_DIGEST,
                 module,
                 options.inlining,
                 options.debug_info == DebugInfo::Keep,
@@ -75,8 +79,8 @@ impl Recording {
         (index, piece): (usize, Result<Module>),
         responsibility: Option<Responsibility>,
     ) {
-        let object = piece.and_then(|piece| self.layer.compile(piece));
-        if let Ok(object) = &object {
+        let compiled = piece.and_then(|piece| self.layer.compile(piece));
+        if let Ok(Compiled { object, can_be_kept: true, .. }) = &compiled {
             let mut objects = self.objects.lock();
             objects.push((index, object.bytes().clone()));
             if objects.len() > layout.map_or(0, |layout| layout.symbols.len()) {
@@ -88,7 +92,7 @@ impl Recording {
             }
         }
         if let Some(responsibility) = responsibility {
-            self.layer.link(responsibility, object);
+            self.layer.link(responsibility, compiled.map(|compiled| compiled.object));
         }
     }
 }

@@ -8,6 +8,13 @@ use crate::llvm::{Ir, OwnedModule, Platform};
 use crate::summary::Naming;
 use crate::{Error, Level, LlvmCompiler, Target};
 
+/// Whether `text` may have the assembler read a file. Its directives can be in either case.
+pub(crate) fn reads_files(text: &[u8]) -> bool {
+    [&b".incbin"[..], b".include"].iter().any(|directive| {
+        text.windows(directive.len()).any(|word| word.eq_ignore_ascii_case(directive))
+    })
+}
+
 /// Makes an object of the module's assembly, if it has any.
 ///
 /// Assembly can give a global of the IR another name or binding, so the object has a placeholder

@@ -6,6 +6,10 @@ use orc_core::{BoxError, Object, Result};
 
 use crate::{Compiler, Level, LevelRule, Module, ObjectTransform, Transform};
 
+/// This build of the crate. Between releases, its version number alone would not tell it apart.
+pub(crate) const BUILD: &str =
+    concat!("orc-layers ", env!("CARGO_PKG_VERSION"), " ", env!("SOURCE_DIGEST"));
+
 /// Everything but the input that can change what a step produces. A cache makes it part of its key.
 ///
 /// It is a list of parts, and two are equal only if all their parts are. It must be the same in
@@ -42,9 +46,9 @@ impl Identity {
         steps.into_iter().try_fold(self, |all, step| Some(all.with(step?)))
     }
 
-    /// The identity of one of this crate's steps, which can change with any release.
+    /// The identity of one of this crate's steps, which can change with any build.
     pub(crate) fn of_ours(name: &str) -> Self {
-        Self::new(name).with(concat!("orc-layers ", env!("CARGO_PKG_VERSION")))
+        Self::new(name).with(BUILD)
     }
 }
 

@@ -32,6 +32,9 @@ pub(crate) struct Summary {
     symbols: SmallVec<[Declaration; 1]>,
     sets: Vec<Set>,
     needs: Vec<Name>,
+    /// Whether all that may also depend on files that its assembly reads. If so, it is not stored.
+    #[serde(skip)]
+    pub(crate) reads_files: bool,
 }
 
 impl Summary {
@@ -41,6 +44,7 @@ impl Summary {
         ir.globals().for_each(|global| summary.add_global(global, naming));
         if let Some(object) = assembly::assemble(ir)? {
             summary.add_assembly(&object, naming)?;
+            summary.reads_files = assembly::reads_files(&ir.assembly());
         }
         Ok(summary)
     }

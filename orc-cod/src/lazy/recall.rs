@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use orc_core::{Error, Object, Responsibility, Result};
 use orc_layers::Module;
-use orc_layers::cache::{Cache, CacheLayer, Entry, Key};
+use orc_layers::cache::{Cache, CacheLayer, Compiled, Entry, Key};
 use orc_layers::extract::{Contents, DebugInfo, GlobalId};
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,7 @@ use super::calls::Route;
 use super::compile::{Extract, Job, Reason, Tier};
 use super::{LazyModule, Shared};
 use crate::MoveUp;
+use crate::recording::SOURCE_DIGEST;
 use crate::source::{Lease, Source};
 
 /// A module's place in a cache.
@@ -79,7 +80,8 @@ impl Shelf {
         };
         let (input, keeps_debug_info) =
             (last_tier.key_for(module)?, options.debug_info == DebugInfo::Keep);
-        let key = Key::of(&("lazy", input, first_scope, options.inlining, keeps_debug_info));
+        let settings = (first_scope, options.inlining, keeps_debug_info);
+        let key = Key::of(&("lazy", SOURCE_DIGEST, input, settings));
         Ok(Some(Self { last_tier, first_tier, key, is_known: false }))
     }
 
@@ -196,7 +198,11 @@ impl Job {
         Extract { piece, tier, counted, routes }: Extract,
     ) -> Result<Object> {
         let layer = shelf.first_tier.as_ref().filter(|_| tier == Tier::First);
-        let object = layer.unwrap_or(&shelf.last_tier).compile(piece)?;
+        let Compiled { object, can_be_kept, .. } =
+            layer.unwrap_or(&shelf.last_tier).compile(piece)?;
+        if !can_be_kept {
+            return Ok(object);
+        }
         let functions: Vec<_> = self.module.functions_among(&self.members).collect();
         let own = self.key_of(shelf, self.members[0]);
         // Under the key of a member, another writer could replace it with one that lacks the others.

@@ -6,8 +6,10 @@ use std::sync::{Arc, OnceLock};
 use orc_core::{Layer, Linker, Name, Object, Responsibility, Result, fork};
 
 use super::{Cache, Entry, Key};
+use crate::identity::BUILD;
+use crate::llvm::Ir;
 use crate::summary::Summary;
-use crate::{Compiler, LlvmVersion, Module, Target};
+use crate::{Compiler, LlvmVersion, Module, Target, assembly};
 
 /// A [`CompileLayer`](crate::CompileLayer) that compiles only what its cache lacks.
 ///
@@ -22,6 +24,17 @@ pub struct CacheLayer {
     linker: Arc<dyn Linker>,
     compiler: Box<dyn Compiler>,
     scope: OnceLock<Option<Key>>,
+}
+
+/// What a [`CacheLayer`] has just compiled.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Compiled {
+    /// The object.
+    pub object: Object,
+    /// Whether it may be put in a cache. It may not if its assembly has `.incbin` or `.include`,
+    /// since no key covers the files that those read.
+    pub can_be_kept: bool,
 }
 
 impl CacheLayer {
@@ -43,7 +56,7 @@ impl CacheLayer {
     /// The key of all that its objects depend on besides their modules, if that is known.
     pub fn scope(&self) -> Option<Key> {
         let scope = || {
-            let versions = (env!("CARGO_PKG_VERSION"), LlvmVersion::loaded().to_string());
+            let versions = (BUILD, LlvmVersion::loaded().to_string());
             // Whatever the target, a module that names no triple is read as one for the host.
             let host = Target::host();
             Some(Key::of(&("scope", versions, host.triple(), self.compiler.identity()?.as_ref())))
@@ -81,7 +94,11 @@ impl CacheLayer {
             Some(Entry { note, .. }) => {
                 unparsed.summary(|| Ok(note)).map(drop).map_err(|error| error.blame(module.name()))
             }
-            None => module.summarize(|summary| self.cache.put(&key, summary, &[])),
+            None => module.summarize(|summary| {
+                if !summary.reads_files {
+                    self.cache.put(&key, summary, &[]);
+                }
+            }),
         }
     }
 
@@ -90,9 +107,10 @@ impl CacheLayer {
     /// # Errors
     ///
     /// Those of [`Module::verify`] and of the compiler.
-    pub fn compile(&self, mut module: Module) -> Result<Object> {
-        module.verify()?;
-        self.compiler.compile(module)
+    pub fn compile(&self, mut module: Module) -> Result<Compiled> {
+        let reads_files = module.ready()?.enter(|ir| Ok(reads_files(ir)));
+        let can_be_kept = !reads_files.map_err(|error| error.blame(module.name()))?;
+        Ok(Compiled { object: self.compiler.compile(module)?, can_be_kept })
     }
 
     /// Hands `object` to the linker, or fails `responsibility` if there is none.
@@ -103,7 +121,8 @@ impl CacheLayer {
         }
     }
 
-    /// The object under `key`, or else that of what `make` returns, which is then put there.
+    /// The object under `key`, or else that of what `make` returns, which is then put there if
+    /// it [can be kept](Compiled::can_be_kept).
     ///
     /// # Errors
     ///
@@ -117,10 +136,17 @@ impl CacheLayer {
         if let Some(bytes) = self.cache.get::<()>(key).and_then(|mut entry| entry.objects.pop()) {
             return Ok(Object::new(name, bytes));
         }
-        let object = self.compile(make()?)?;
-        self.cache.put(key, &(), std::slice::from_ref(object.bytes()));
+        let Compiled { object, can_be_kept } = self.compile(make()?)?;
+        if can_be_kept {
+            self.cache.put(key, &(), std::slice::from_ref(object.bytes()));
+        }
         Ok(object)
     }
+}
+
+fn reads_files(ir: Ir<'_>) -> bool {
+    assembly::reads_files(&ir.assembly())
+        || ir.functions().flat_map(|function| function.assembly()).any(assembly::reads_files)
 }
 
 /// Bitcode would not do. It lists the kinds of metadata that the context has met, to which compiling
@@ -136,7 +162,7 @@ impl Layer<Module> for CacheLayer {
     fn emit(&self, responsibility: Responsibility, mut module: Module) {
         let object = self.key_for(&mut module).and_then(|key| match key {
             Some(key) => self.get_or_compile(&key, &module.name().clone(), || Ok(module)),
-            None => self.compile(module),
+            None => self.compile(module).map(|compiled| compiled.object),
         });
         self.link(responsibility, object);
     }

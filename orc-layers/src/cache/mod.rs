@@ -28,7 +28,7 @@ pub use directory::{DirectoryStore, Usage};
 pub use entry::Entry;
 pub use error::CacheError;
 pub use key::{Key, Secret};
-pub use layer::CacheLayer;
+pub use layer::{CacheLayer, Compiled};
 pub use memory::MemoryStore;
 use orc_core::fork::Lock;
 use orc_core::{BoxError, Bytes};

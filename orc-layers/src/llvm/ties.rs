@@ -94,6 +94,20 @@ impl Function<'_> {
     }
 }
 
+impl<'a> Function<'a> {
+    /// The text of each statement of inline assembly.
+    pub(crate) fn assembly(self) -> impl Iterator<Item = &'a [u8]> {
+        // SAFETY: nothing changes during the walk. Only assembly is asked for its text, which lives
+        // as long as the context.
+        unsafe {
+            calls_in(self.raw())
+                .map(|call| LLVMGetCalledValue(call))
+                .filter(|&callee| !LLVMIsAInlineAsm(callee).is_null())
+                .map(|callee| shim::borrow(|length| LLVMGetInlineAsmAsmString(callee, length)))
+        }
+    }
+}
+
 /// # Safety
 ///
 /// `function` is a function whose context this thread holds, and that stays as it is meanwhile.

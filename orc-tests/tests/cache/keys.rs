@@ -1,5 +1,11 @@
 //! What an entry is found by.
 
+#[expect(dead_code, reason = "only a build script exports it")]
+#[path = "../../../orc-layers/source_digest.rs"]
+mod source_digest;
+
+use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 
 use orc_jit::cache::{Cache, CacheLayer, MemoryStore};
@@ -98,6 +104,22 @@ fn the_triple_and_the_versions_are_ingredients() {
         orc_tests::Run::succeed(std::process::Command::new("llvm-config-22").arg("--version"));
     let identity = format!("{:?}", compiler("x86_64-pc-linux-gnu").identity().unwrap());
     assert!(identity.contains(llvm.trim()) && identity.contains(env!("CARGO_PKG_VERSION")));
+}
+
+#[test]
+fn so_is_the_source_of_this_build() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../orc-layers/src");
+    let identity = format!("{:?}", LlvmCompiler::default().identity().unwrap());
+    assert!(identity.contains(&format!("{:016x}", source_digest::of(&source).unwrap())));
+
+    let digest = |text| {
+        let directory = tempfile::tempdir().unwrap();
+        fs::create_dir(directory.path().join("inner")).unwrap();
+        fs::write(directory.path().join("inner/file.rs"), text).unwrap();
+        source_digest::of(directory.path()).unwrap()
+    };
+    assert_eq!(digest("one"), digest("one"));
+    assert_ne!(digest("one"), digest("two"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod command;
 mod directory;
+mod files;
 #[cfg(feature = "redis")]
 mod fleet;
 mod keys;

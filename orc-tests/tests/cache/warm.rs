@@ -36,7 +36,7 @@ fn with(cache: &Cache, mode: Mode, jobs: usize) -> Builder {
 }
 
 /// A chain of functions that is large enough to be split. `f0` adds 12,000 to its argument.
-fn large(linkage: &str) -> String {
+pub(crate) fn large(linkage: &str) -> String {
     let function = |index: usize| {
         let steps: String = (0..200).map(|n| format!("%v{} = add i64 %v{n}, 1\n", n + 1)).collect();
         let end = match index {

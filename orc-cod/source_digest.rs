@@ -1,0 +1,1 @@
+../orc-layers/source_digest.rs
