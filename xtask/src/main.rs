@@ -4,6 +4,7 @@ mod apple;
 mod cross;
 mod examples;
 mod executor;
+mod fuzz;
 mod mach_o;
 mod packages;
 mod setup;
@@ -25,6 +26,7 @@ usage: cargo xtask COMMAND
   cross [PART...]   check the other targets, under emulation where it can run them
   packages          use the crates as packages and from git, with the oldest supported Rust
   executor ARCH     build the executor for aarch64 or x86_64, and print the command that starts it
+  fuzz [TARGET...]  fuzz the parsers, each for ten minutes of CPU or for `--seconds N`
   soak [OPTION...]  use JITs from several threads for 20 minutes; `soak --help` lists the options
   bench [ROW...]    measure against LLVM's ORC; `bench --help` lists the options";
 
@@ -37,6 +39,7 @@ fn main() -> Result<()> {
         ["demo", rest @ ..] => run_optimised(&sh, "demo", rest),
         ["bench", rest @ ..] => run_optimised(&sh, "bench", rest),
         ["soak", rest @ ..] => run_optimised(&sh, "soak", rest),
+        ["fuzz", rest @ ..] => fuzz::run(&sh, rest),
         ["test"] => test(&sh),
         ["examples"] => {
             setup::install(&sh, &[setup::BUILD])?;

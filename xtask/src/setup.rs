@@ -66,6 +66,13 @@ pub(crate) const CACHE: Needs = Needs {
     elsewhere: ["b3sum redis-server", "b3sum valkey-compat-redis", "b3sum valkey", "b3sum redis"],
 };
 
+/// For making the fuzzers' seeds, and capping their memory.
+pub(crate) const FUZZ: Needs = Needs {
+    debian: &["lld-22", "util-linux"],
+    programs: &["ld.lld-22", "prlimit"],
+    elsewhere: ["lld-22 util-linux", "lld util-linux", "lld util-linux", "lld util-linux"],
+};
+
 /// For using the crates from git, and with LLVM linked statically.
 pub(crate) const PACKAGES: Needs = Needs {
     debian: &["git", "libpolly-22-dev", "libzstd-dev", "zlib1g-dev"],
