@@ -58,6 +58,14 @@ impl Source {
     }
 }
 
+/// A thin archive can name anything, and reading a pipe or a device might never end.
+fn read_regular(path: &Path) -> std::io::Result<Vec<u8>> {
+    if !path.metadata()?.is_file() {
+        return Err(std::io::Error::other("not a regular file"));
+    }
+    std::fs::read(path)
+}
+
 impl Archive {
     /// Reads the directory of the archive whose contents are `bytes`. Errors name `path`, and the
     /// members of a thin archive are found relative to it.
@@ -112,7 +120,7 @@ impl Archive {
         let Member { name, source, .. } = &self.members[number];
         let bytes = match source {
             Source::Inside(bytes) => bytes.clone(),
-            Source::File(path) => std::fs::read(path).map(Bytes::from).map_err(|cause| {
+            Source::File(path) => read_regular(path).map(Bytes::from).map_err(|cause| {
                 Error::failed(&self.name, LinkError::Member { path: path.clone(), cause })
             })?,
         };

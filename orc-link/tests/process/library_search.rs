@@ -92,3 +92,14 @@ fn the_systems_libraries_are_found_in_a_form_that_can_be_used() {
     let from_compiler = String::from_utf8(from_compiler.unwrap().stdout).unwrap();
     assert_eq!(find_library("gcc", &[]).unwrap(), [Path::new(from_compiler.trim())]);
 }
+
+#[test]
+fn a_thin_member_that_is_a_pipe_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    let made = std::process::Command::new("mkfifo").arg(directory.path().join("pipe.o")).status();
+    assert!(made.unwrap().success());
+    let bytes = format!("!<thin>\n{:48}{:<10}`\n", "pipe.o/", 0);
+    let archive = orc_link::Archive::parse(directory.path().join("thin.a"), bytes).unwrap();
+    let message = archive.member(0).unwrap_err().to_string();
+    assert!(message.contains("pipe.o: not a regular file"), "{message}");
+}
