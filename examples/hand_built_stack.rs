@@ -63,7 +63,8 @@ fn main() -> anyhow::Result<()> {
             TransformLayer::new(Arc::new(compile), Optimizer::new(Target::host(), level));
         Arc::new(Logging { level, log: log.clone(), next: Arc::new(transform) })
     });
-    let options = LazyOptions { partitioner: Arc::new(Alone), ..Default::default() };
+    let mut options = LazyOptions::default();
+    options.partitioner = Arc::new(Alone);
     let on_demand = Arc::new(LazyLayer::new(executor.clone(), Arc::new(select), options));
 
     // The symbol tables: our code, and behind it what the process has.

@@ -3,6 +3,7 @@
     not(feature = "llvm"),
     doc = "A JIT toolkit, built without LLVM: it runs object files."
 )]
+#![warn(missing_debug_implementations)]
 
 mod builder;
 #[cfg(feature = "llvm")]
@@ -39,7 +40,7 @@ pub use jit::Jit;
 pub use modes::Mode;
 #[cfg(feature = "llvm")]
 pub use orc_cod::{
-    self, Argument, Callee, EditError, Expressions, Finalized, Library, LibraryError, Profile,
+    self, Argument, Callee, EditError, Expressions, Finalized, IrLibrary, IrLibraryError, Profile,
     Purity, Specialization, Variables,
 };
 pub use orc_core::{

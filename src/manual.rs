@@ -22,6 +22,7 @@ macro_rules! pages {
 }
 
 pages! {
+    cache: "cache.md",
     embedding: "embedding.md",
     engine: "engine.md",
     executor: "executor.md",

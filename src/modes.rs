@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use orc_cod::{
-    BreakEven, DebugInfo, LazyLayer, LazyOptions, LikelyCallees, Partitioner, SplitLayer,
-    SplitOptions, TierPolicy, Tiers,
+    BreakEven, DebugInfo, LazyLayer, LazyOptions, Partitioner, SplitLayer, SplitOptions,
+    TierPolicy, Tiers,
 };
 use orc_core::{Executor, FailureHandler, Layer, Linker};
 use orc_layers::Module;
@@ -17,6 +17,7 @@ use crate::{Builder, Jit};
 
 /// When the functions of a module are compiled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Mode {
     /// All of them, when any symbol of the module is needed.
     #[default]
@@ -66,23 +67,19 @@ impl Modes {
         let next = compile(compilers.last_tier());
         let cached = CacheLayer::of(&next);
         if self.mode == Mode::Eager {
-            let options =
-                SplitOptions { threads: jobs, inlining, debug_info, ..Default::default() };
+            let mut options = SplitOptions::default();
+            (options.threads, options.inlining, options.debug_info) = (jobs, inlining, debug_info);
             return Layers { top: Arc::new(SplitLayer::new(next, options)), lazy: None, cached };
         }
         let has_tiers = self.mode == Mode::Tiered && compilers.has_tiers();
-        let options = LazyOptions {
-            partitioner: self.partitioner.unwrap_or_else(|| Arc::new(LikelyCallees)),
-            // One is the program's own.
-            idle_threads: jobs.get() - 1,
-            inlining,
-            debug_info,
-            on_failure: on_failure.clone(),
-            tiers: has_tiers.then(|| Tiers {
-                first: compile(compilers.first_tier()),
-                policy: self.tier_policy.unwrap_or_else(|| Arc::new(BreakEven)),
-            }),
-        };
+        let mut options = LazyOptions::default();
+        options.partitioner = self.partitioner.unwrap_or(options.partitioner);
+        // One is the program's own.
+        options.idle_threads = jobs.get() - 1;
+        (options.inlining, options.debug_info) = (inlining, debug_info);
+        options.on_failure = on_failure.clone();
+        let policy = self.tier_policy.unwrap_or_else(|| Arc::new(BreakEven));
+        options.tiers = has_tiers.then(|| Tiers::new(compile(compilers.first_tier()), policy));
         let lazy = Arc::new(LazyLayer::new(Arc::clone(executor), next, options));
         Layers { top: lazy.clone(), lazy: Some(lazy), cached }
     }
@@ -95,7 +92,7 @@ impl Builder {
         self
     }
 
-    /// What is compiled together, unless the mode is eager. By default, [`LikelyCallees`].
+    /// What is compiled together, unless the mode is eager. By default, [`LikelyCallees`](orc_cod::LikelyCallees).
     pub fn partitioner(mut self, partitioner: impl Partitioner) -> Self {
         self.modes.partitioner = Some(Arc::new(partitioner));
         self

@@ -12,7 +12,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use orc_jit::{Jit, Library, Module, Purity, Specialized};
+use orc_jit::{IrLibrary, Jit, Module, Purity, Specialized};
 
 use crate::query::Column::{Discount, Price, Quantity};
 use crate::query::Expression::{Column, Number, Revenue};
@@ -24,7 +24,7 @@ const ROWS: u64 = 2_000_000;
 type Scan = unsafe extern "C" fn(*const Row, u64, u64, *mut Bucket);
 
 fn main() -> Result<()> {
-    let (library, jit) = (Library::new([precompile()?])?, Jit::new()?);
+    let (library, jit) = (IrLibrary::new([precompile()?])?, Jit::new()?);
     let rows: Vec<_> = (0..ROWS).map(Row::numbered).collect();
     for query in queries() {
         let start = Instant::now();
@@ -63,7 +63,7 @@ fn precompile() -> Result<Module> {
     Ok(Module::from_bytes("library.c", clang.stdout)?)
 }
 
-fn compile(library: &Library, jit: &Jit, query: &Query) -> Result<Specialized> {
+fn compile(library: &IrLibrary, jit: &Jit, query: &Query) -> Result<Specialized> {
     let mut unit = library.specialize(query.text)?;
     unit.add_module(predicate::build(library, "filter", &query.filter)?)?;
     // However often the filter mentions it, it is computed once.

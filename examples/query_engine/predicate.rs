@@ -6,12 +6,12 @@ use orc_jit::inkwell::context::Context;
 use orc_jit::inkwell::types::{IntType, StructType};
 use orc_jit::inkwell::values::{FunctionValue, IntValue, PointerValue};
 use orc_jit::inkwell::{AddressSpace, IntPredicate};
-use orc_jit::{Library, Module};
+use orc_jit::{IrLibrary, Module};
 
 use crate::query::{Expression, Operator};
 
 /// A module with `bool NAME(const struct Row *row)`.
-pub(crate) fn build(library: &Library, name: &str, filter: &Expression) -> Result<Module> {
+pub(crate) fn build(library: &IrLibrary, name: &str, filter: &Expression) -> Result<Module> {
     // A context frees nothing until it goes, so each query gets its own.
     let context = Context::create();
     let module = context.create_module(name);

@@ -7,8 +7,8 @@
 //!   A [`Partitioner`] says what is compiled with it, idle threads compile what may be called next,
 //!   and with [`Tiers`] a function is compiled again, better, once it has run enough.
 //!
-//! A [`Library`] of precompiled IR is taken apart by the same means: into the
-//! [closure](Library::closure) of some entry points, or for a [`Specialization`], which a
+//! An [`IrLibrary`] of precompiled IR is taken apart by the same means: into the
+//! [closure](IrLibrary::closure) of some entry points, or for a [`Specialization`], which a
 //! [`Specializer`] compiles.
 //!
 //! ## Caching
@@ -20,6 +20,8 @@
 //!
 //! Each piece of a [`LazyLayer`] is told of in `tracing` events named `piece`, at the info level,
 //! with the number of `functions`, their `tier` and the `reason` for compiling them.
+
+#![warn(missing_debug_implementations)]
 
 mod anatomy;
 mod closure;
@@ -38,11 +40,11 @@ mod split;
 
 pub use closure::Variables;
 pub use lazy::{LazyLayer, LazyOptions, Tiers};
-pub use library::{Library, LibraryError};
+pub use library::{IrLibrary, IrLibraryError};
 pub use orc_layers::extract::{DebugInfo, EditError};
 pub use policy::{
-    Alone, BreakEven, Function, LikelyCallees, MoveUp, Partition, Partitioner, Request, TierPolicy,
-    WholeModule,
+    Alone, BreakEven, LazyFunction, LikelyCallees, MoveUp, Partition, Partitioner, Request,
+    TierPolicy, WholeModule,
 };
 pub use specialize::{
     Argument, Callee, Expressions, Finalized, Profile, Purity, Specialization, Specialized,

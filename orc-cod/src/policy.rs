@@ -8,13 +8,13 @@ use crate::source::Lease;
 
 /// A function that a lazy module defines behind a stub.
 #[derive(Clone, Copy)]
-pub struct Function<'a> {
+pub struct LazyFunction<'a> {
     pub(crate) module: &'a LazyModule,
     pub(crate) lease: &'a Lease<'a>,
     pub(crate) id: GlobalId,
 }
 
-impl<'a> Function<'a> {
+impl<'a> LazyFunction<'a> {
     /// Its name in the module, as a linker would see it. That of a local function may not be unique
     /// among modules, and may be empty.
     pub fn name(&self) -> &'a Name {
@@ -28,7 +28,7 @@ impl<'a> Function<'a> {
 
     /// The lazy functions that it calls by name, each with a guess, from 0 to 1, at how likely a
     /// run of it is to do so. Asking parses its body.
-    pub fn callees(&self) -> impl Iterator<Item = (Function<'a>, f32)> + use<'a> {
+    pub fn callees(&self) -> impl Iterator<Item = (LazyFunction<'a>, f32)> + use<'a> {
         let this = *self;
         let calls = self.contents().into_iter().flat_map(|contents| &contents.calls);
         calls.filter_map(move |call| {
@@ -47,9 +47,9 @@ impl<'a> Function<'a> {
     }
 }
 
-impl std::fmt::Debug for Function<'_> {
+impl std::fmt::Debug for LazyFunction<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Function").field(self.name()).finish()
+        f.debug_tuple("LazyFunction").field(self.name()).finish()
     }
 }
 
@@ -58,16 +58,16 @@ impl std::fmt::Debug for Function<'_> {
 #[non_exhaustive]
 pub struct Request<'a> {
     /// The function.
-    pub function: Function<'a>,
+    pub function: LazyFunction<'a>,
     /// Whether it is only expected to be called.
     pub is_speculative: bool,
 }
 
 impl<'a> Request<'a> {
     /// Every lazy function of the module.
-    pub fn module(&self) -> impl Iterator<Item = Function<'a>> + use<'a> {
+    pub fn module(&self) -> impl Iterator<Item = LazyFunction<'a>> + use<'a> {
         let function = self.function;
-        function.module.functions().iter().map(move |&id| Function { id, ..function })
+        function.module.functions().iter().map(move |&id| LazyFunction { id, ..function })
     }
 }
 
@@ -76,9 +76,10 @@ impl<'a> Request<'a> {
 /// It grows to what cannot be separated, and loses the functions that are taken. If it fails to
 /// compile, each function is tried by itself when it is called.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Partition<'a> {
     /// The function that was requested, and these.
-    With(Vec<Function<'a>>),
+    With(Vec<LazyFunction<'a>>),
     /// Nothing yet. A function that has been called cannot wait, and is compiled alone.
     Nothing,
 }
@@ -126,7 +127,7 @@ impl Partitioner for LikelyCallees {
         const LIKELY: f32 = 0.5;
         const SMALL: usize = 30;
         const MOST: usize = 8;
-        let mut chosen: Vec<Function<'a>> = Vec::new();
+        let mut chosen: Vec<LazyFunction<'a>> = Vec::new();
         let mut callers = vec![(request.function, 1.0)];
         while let Some((caller, reached)) = callers.pop() {
             for (callee, chance) in caller.callees() {
@@ -148,6 +149,7 @@ impl Partitioner for LikelyCallees {
 
 /// When a function leaves the first tier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum MoveUp {
     /// It never enters it.
     AtOnce,
@@ -160,11 +162,11 @@ pub enum MoveUp {
 /// Chooses when each function moves up. Any closure of the same shape is one.
 pub trait TierPolicy: Send + Sync + 'static {
     /// Called when the function is first compiled.
-    fn move_up(&self, function: &Function<'_>) -> MoveUp;
+    fn move_up(&self, function: &LazyFunction<'_>) -> MoveUp;
 }
 
-impl<F: Fn(&Function<'_>) -> MoveUp + Send + Sync + 'static> TierPolicy for F {
-    fn move_up(&self, function: &Function<'_>) -> MoveUp {
+impl<F: Fn(&LazyFunction<'_>) -> MoveUp + Send + Sync + 'static> TierPolicy for F {
+    fn move_up(&self, function: &LazyFunction<'_>) -> MoveUp {
         self(function)
     }
 }
@@ -174,7 +176,7 @@ impl<F: Fn(&Function<'_>) -> MoveUp + Send + Sync + 'static> TierPolicy for F {
 pub struct BreakEven;
 
 impl TierPolicy for BreakEven {
-    fn move_up(&self, function: &Function<'_>) -> MoveUp {
+    fn move_up(&self, function: &LazyFunction<'_>) -> MoveUp {
         const FOR_A_PIECE: u64 = 5000;
         const FOR_AN_INSTRUCTION: u64 = 20;
         MoveUp::After(FOR_A_PIECE + FOR_AN_INSTRUCTION * function.instructions() as u64)

@@ -5,7 +5,8 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use orc_core::{Layer, Responsibility, Result, fork, spawn_deaf};
+use orc_core::process::spawn_deaf;
+use orc_core::{Layer, Responsibility, Result, fork};
 use orc_layers::Module;
 use orc_layers::cache::CacheLayer;
 use orc_layers::extract::{DebugInfo, Form, GlobalId, GlobalKind, Linkage, Recipe};
@@ -24,6 +25,7 @@ const WORTH_A_READER: usize = 25_000;
 
 /// The settings of a [`SplitLayer`].
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct SplitOptions {
     /// How many pieces the session's dispatcher can compile at once. With one, nothing is split.
     pub threads: NonZeroUsize,
@@ -158,7 +160,7 @@ fn read_ahead(source: &Arc<Source>, shares: usize) {
             let is_new = |id| source.known_contents(id).is_none() && lease.contents(id).is_ok();
             unread.into_iter().rev().all(is_new);
         };
-        let _ = spawn_deaf("orc-reader", move || _ = orc_layers::dispensable(read));
+        let _ = spawn_deaf("orc-reader", move || _ = orc_layers::process::dispensable(read));
     }
 }
 

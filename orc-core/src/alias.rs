@@ -117,3 +117,9 @@ impl Generator for ReexportGenerator {
         Cost::Light
     }
 }
+
+impl std::fmt::Debug for ReexportGenerator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ReexportGenerator").finish_non_exhaustive()
+    }
+}

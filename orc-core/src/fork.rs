@@ -303,3 +303,9 @@ impl<T> DerefMut for Guard<'_, T> {
         &mut self.value
     }
 }
+
+impl<T> std::fmt::Debug for Guard<'_, T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Guard").finish_non_exhaustive()
+    }
+}

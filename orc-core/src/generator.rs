@@ -208,3 +208,9 @@ impl Generator for LibraryGenerator {
         Cost::Light
     }
 }
+
+impl std::fmt::Debug for LibraryGenerator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("LibraryGenerator").finish_non_exhaustive()
+    }
+}

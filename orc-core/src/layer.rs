@@ -99,3 +99,9 @@ impl<L: Layer<Input> + ?Sized, Input: Send + 'static> Unit for LayerUnit<L, Inpu
         self.layer.cost()
     }
 }
+
+impl<L: ?Sized, Input> std::fmt::Debug for LayerUnit<L, Input> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("LayerUnit").finish_non_exhaustive()
+    }
+}

@@ -19,6 +19,7 @@ mod lazy;
 mod lookup;
 mod memory;
 mod name;
+pub mod process;
 mod redirect;
 mod residence;
 mod responsibility;
@@ -41,9 +42,7 @@ pub use annex::{Annex, Bindings};
 pub use bytes::Bytes;
 pub use code::{Code, Resource, WeakCode};
 pub use countdown::{Countdown, OnZero};
-pub use dispatch::{
-    Dispatcher, InPlace, STACK_SIZE, Task, Thread, ThreadPool, Urgency, Work, spawn_deaf,
-};
+pub use dispatch::{Dispatcher, InPlace, Task, ThreadPool, Urgency, Work};
 pub use dylib::{Dylib, Scope};
 pub use error::{BoxError, Error, Result};
 pub use executor::*;
@@ -54,7 +53,6 @@ pub use lookup::{Lookup, PendingLookup};
 pub use memory::*;
 pub use name::Name;
 pub use redirect::Redirectable;
-pub use residence::stay_loaded;
 pub use responsibility::{Resolved, Responsibility, Unresolved};
 pub use session::Session;
 pub use signature::{Signature, ValueType};

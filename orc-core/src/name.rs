@@ -174,3 +174,9 @@ impl<'de> serde::Deserialize<'de> for Name {
         SmallVec::<[u8; 64]>::deserialize(deserializer).map(Self::new)
     }
 }
+
+impl From<&[u8]> for Name {
+    fn from(bytes: &[u8]) -> Self {
+        Self::new(bytes)
+    }
+}

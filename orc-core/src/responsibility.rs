@@ -292,3 +292,9 @@ impl<Stage> std::fmt::Debug for Responsibility<Stage> {
         f.debug_tuple("Responsibility").field(&self.origin).field(&names).finish()
     }
 }
+
+impl std::fmt::Debug for Resolved {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Resolved").finish_non_exhaustive()
+    }
+}

@@ -21,6 +21,7 @@ use crate::{BoxError, Code, Error, Name, Result, fork};
 
 /// The order among initializers of equal priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum StartOrder {
     /// A unit after those that it depends on, as with shared libraries; otherwise as defined.
     Dependencies,

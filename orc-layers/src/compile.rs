@@ -185,3 +185,9 @@ impl<C: Compiler + ?Sized> Compiler for Arc<C> {
         C::level(self)
     }
 }
+
+impl std::fmt::Debug for CompileLayer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("CompileLayer").finish_non_exhaustive()
+    }
+}

@@ -13,6 +13,8 @@
 //! `codegen`, at the info level. They do not nest, and each has a `module` field. An event named
 //! `object` tells the number of `functions` in each object, and their `level`.
 
+#![warn(missing_debug_implementations)]
+
 mod assembly;
 mod baseline;
 mod bitcode;
@@ -34,6 +36,7 @@ mod packed;
 mod pipeline;
 mod pool;
 mod prepare;
+pub mod process;
 mod summary;
 mod target;
 mod text;
@@ -46,12 +49,11 @@ pub use compile::{CompileLayer, Compiler, LlvmCompiler};
 pub use cpu_override::CpuOverride;
 pub use dump::{Artifact, Dump, DumpError};
 pub use error::Error;
-pub use exit::guard_exit;
 pub use identity::{Identified, Identity};
 #[cfg(feature = "inkwell")]
 pub use inkwell;
 pub use levels::{LevelRule, LevelSelector, MarkedLevel};
-pub use llvm::{Context, LlvmVersion, abandon_after_crash, dispensable};
+pub use llvm::{Context, LlvmVersion};
 pub use llvm_sys;
 pub use module::Module;
 pub use packed::PackedWrapper;

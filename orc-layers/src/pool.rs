@@ -11,6 +11,7 @@ use orc_core::fork::{self, Guard, Lock};
 
 /// Which idle resource a [`Pool`] lends next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum PoolOrder {
     /// The one that came back last, which is likely to be in the processor's cache.
     #[default]

@@ -184,3 +184,9 @@ impl Transform for Optimizer {
         })
     }
 }
+
+impl std::fmt::Debug for TransformLayer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("TransformLayer").finish_non_exhaustive()
+    }
+}

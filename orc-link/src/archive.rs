@@ -209,3 +209,9 @@ impl std::fmt::Debug for Archive {
         write!(f, "Archive({:?}, {} members)", self.name, self.members.len())
     }
 }
+
+impl std::fmt::Debug for ArchiveGenerator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ArchiveGenerator").finish_non_exhaustive()
+    }
+}

@@ -356,3 +356,15 @@ impl Relocation {
         Self { kind: raw.row.name, offset: raw.offset.into(), symbol, addend: raw.addend }
     }
 }
+
+impl std::fmt::Debug for Section<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Section").field(&Name::new(self.name())).finish()
+    }
+}
+
+impl std::fmt::Debug for Symbol<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Symbol").field(&Name::new(self.name())).finish()
+    }
+}

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use orc_jit::conformance::{Capability, Report, Suite};
 use orc_jit::orc_core::{Interface, Layer, Linker, Lookup, Responsibility};
-use orc_jit::orc_layers::{Compiler, LlvmCompiler, Target};
+use orc_jit::orc_layers::{BaselineCompiler, Compiler, LlvmCompiler, Target};
 use orc_jit::orc_link::ObjectLinker;
 use orc_jit::{Level, Module, Object, Result};
 
@@ -40,6 +40,7 @@ fn our_compiler_conforms_at_every_level() {
     for level in [Level::O0, Level::O1, Level::O2, Level::O3] {
         assert_fails(Suite::for_compiler(LlvmCompiler::new(Target::host(), level)), &[]);
     }
+    assert_fails(Suite::for_compiler(BaselineCompiler::new(Target::host())), &[]);
 }
 
 #[cfg(target_arch = "x86_64")]

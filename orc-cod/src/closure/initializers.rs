@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 use orc_core::Result;
 use orc_layers::extract::{NoteId, NoteKind};
 
-use crate::library::{Library, Place};
+use crate::library::{IrLibrary, Place};
 
 /// A constructor or destructor: its module, and its note there.
 pub(super) type Initializer = (usize, NoteId);
@@ -19,7 +19,7 @@ pub(crate) struct Initializers {
 }
 
 impl Initializers {
-    pub(crate) fn of(library: &Library) -> Result<Self> {
+    pub(crate) fn of(library: &IrLibrary) -> Result<Self> {
         let mut found = Self::default();
         let mut pending = Vec::new();
         for (module, member) in library.members().iter().enumerate() {

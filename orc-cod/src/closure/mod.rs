@@ -9,7 +9,7 @@ use orc_layers::Module;
 use orc_layers::extract::Draft;
 pub(crate) use plan::{Exposed, Plan};
 
-use crate::library::{Library, LibraryError, ORIGIN};
+use crate::library::{IrLibrary, IrLibraryError, ORIGIN};
 
 /// What becomes of the mutable globals that a closure reaches. Constants are always copied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub enum Variables {
     /// They are only declared, and bind to those of code that is loaded already.
     ///
     /// So no variable can become two. One that is local to its module has no symbol to bind to,
-    /// and is a [`LibraryError::LocalVariable`].
+    /// and is an [`IrLibraryError::LocalVariable`].
     #[default]
     Shared,
     /// The closure gets its own, with the constructors and destructors that can reach them. A
@@ -29,7 +29,7 @@ pub enum Variables {
     Exported,
 }
 
-impl Library {
+impl IrLibrary {
     /// Copies `entries`, and all that they can reach in any of the modules, into a new module.
     ///
     /// The result is verified and in a context of its own, and everything in it keeps its linkage.
@@ -38,7 +38,7 @@ impl Library {
     ///
     /// # Errors
     ///
-    /// [`Error::Missing`] if no module exports an entry, a [`LibraryError`], or those of modules
+    /// [`Error::Missing`] if no module exports an entry, an [`IrLibraryError`], or those of modules
     /// that are damaged, invalid or at odds with each other.
     pub fn closure(
         &self,
@@ -73,7 +73,7 @@ impl Library {
 
     fn plan(&self, entries: &[Name], variables: Variables) -> Result<Plan<'_>> {
         if entries.is_empty() {
-            return Err(Error::failed(ORIGIN, LibraryError::NothingWanted));
+            return Err(Error::failed(ORIGIN, IrLibraryError::NothingWanted));
         }
         let missing = entries.iter().filter(|name| self.definer(name).is_none());
         let names: std::sync::Arc<[_]> = missing.cloned().collect();

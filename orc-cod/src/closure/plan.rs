@@ -9,11 +9,11 @@ use orc_layers::extract::{Draft, Form, GlobalId, GlobalKind, Linkage, NoteId, No
 use super::Variables;
 use super::initializers::Initializer;
 use crate::anatomy::is_defined;
-use crate::library::{Library, LibraryError, Place};
+use crate::library::{IrLibrary, IrLibraryError, Place};
 
 /// A walk through a library. It keeps a list and does not recurse, so no chain is too long.
 pub(crate) struct Plan<'a> {
-    library: &'a Library,
+    library: &'a IrLibrary,
     variables: Variables,
     /// Names that are defined outside the library, whose own definitions then give way.
     provided: HashSet<&'a Name>,
@@ -47,7 +47,7 @@ struct Part {
 }
 
 impl<'a> Plan<'a> {
-    pub(crate) fn new(library: &'a Library, variables: Variables, provided: &'a [Name]) -> Self {
+    pub(crate) fn new(library: &'a IrLibrary, variables: Variables, provided: &'a [Name]) -> Self {
         Self {
             library,
             variables,
@@ -154,7 +154,7 @@ impl<'a> Plan<'a> {
         if member.is_state(place.id)? {
             match self.variables {
                 Variables::Shared if self.library.is_private(place) => {
-                    let cause = LibraryError::LocalVariable { name: entry.symbol.clone() };
+                    let cause = IrLibraryError::LocalVariable { name: entry.symbol.clone() };
                     return Err(Error::failed(member.source.name(), cause));
                 }
                 Variables::Shared => return Ok(()),

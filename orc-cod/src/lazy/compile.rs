@@ -13,7 +13,7 @@ use crate::anatomy::is_function;
 use crate::names::with_suffix;
 use crate::piece::{Piece, SMALL_CALLEE};
 use crate::source::Lease;
-use crate::{Function, MoveUp, Partition, Request};
+use crate::{LazyFunction, MoveUp, Partition, Request};
 
 /// A callee that has been hot itself is shown to the inliner up to this size.
 const HOT_CALLEE: usize = 4 * SMALL_CALLEE;
@@ -147,7 +147,7 @@ impl Job {
     fn materialize(self, responsibility: Responsibility) {
         if self.reason.is_speculative() || self.reason == Reason::Hot {
             // If the process is exiting, the responsibility is dropped, and a call tries again.
-            orc_layers::dispensable(|| self.compile(responsibility));
+            orc_layers::process::dispensable(|| self.compile(responsibility));
         } else {
             self.compile(responsibility);
         }
@@ -273,7 +273,7 @@ impl Job {
         if module.shelf.is_some() && !self.members.iter().all(|&id| is_untied(lease, id)) {
             return Ok(());
         }
-        let function = Function { module: &module, lease, id: self.members[0] };
+        let function = LazyFunction { module: &module, lease, id: self.members[0] };
         let request = Request { function, is_speculative: self.reason.is_speculative() };
         let others = match module.layer.options.partitioner.partition(&request) {
             Partition::With(others) => others,
@@ -313,7 +313,7 @@ impl Job {
             is_function(entry) && !entry.is_naked && lease.contents(id)?.ties.is_empty();
         Ok(match &module.layer.options.tiers {
             Some(tiers) if is_movable && !self.reason.is_move_up() => {
-                tiers.policy.move_up(&Function { module, lease, id })
+                tiers.policy.move_up(&LazyFunction { module, lease, id })
             }
             _ => MoveUp::AtOnce,
         })

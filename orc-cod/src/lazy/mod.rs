@@ -27,6 +27,7 @@ use crate::{LikelyCallees, Partitioner, TierPolicy};
 
 /// The settings of a [`LazyLayer`].
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct LazyOptions {
     /// What is compiled together. By default, [`LikelyCallees`].
     pub partitioner: Arc<dyn Partitioner>,
@@ -60,11 +61,35 @@ impl Default for LazyOptions {
 ///
 /// A call that is running stays in the code that it began in, which is kept with its module.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Tiers {
     /// The layer that compiles the first tier.
     pub first: Arc<dyn Layer<Module>>,
     /// When a function leaves it.
     pub policy: Arc<dyn TierPolicy>,
+}
+
+impl Tiers {
+    /// Functions start in `first`, and move up when `policy` says.
+    pub fn new(first: Arc<dyn Layer<Module>>, policy: Arc<dyn TierPolicy>) -> Self {
+        Self { first, policy }
+    }
+}
+
+impl std::fmt::Debug for Tiers {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Tiers").finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for LazyOptions {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        (f.debug_struct("LazyOptions").field("idle_threads", &self.idle_threads))
+            .field("inlining", &self.inlining)
+            .field("debug_info", &self.debug_info)
+            .field("tiers", &self.tiers)
+            .finish_non_exhaustive()
+    }
 }
 
 /// The layer that compiles a function only when it is called, or is likely to be.
@@ -89,14 +114,14 @@ struct Shared {
 impl LazyLayer {
     /// A layer over `next`, whose code runs in `executor`.
     ///
-    /// The first one in a process takes a few milliseconds, to [guard its exit](orc_layers::guard_exit).
+    /// The first one in a process takes a few milliseconds, to [guard its exit](orc_layers::process::guard_exit).
     pub fn new(
         executor: Arc<dyn Executor>,
         next: Arc<dyn Layer<Module>>,
         options: LazyOptions,
     ) -> Self {
         // Now, since even an object's exit handler may come to call a lazy function.
-        orc_layers::guard_exit();
+        orc_layers::process::guard_exit();
         let backlog = Backlog::new(options.idle_threads);
         let (clock, modules, hints) = Default::default();
         Self(Arc::new(Shared { executor, next, options, backlog, clock, modules, hints }))

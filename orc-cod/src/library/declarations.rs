@@ -9,12 +9,12 @@ use orc_layers::inkwell::{self, types::StructType, values::FunctionValue};
 use orc_layers::llvm_sys::prelude::LLVMTypeRef;
 use orc_layers::{Context, Module};
 
-use super::{Library, LibraryError, ORIGIN, missing, once};
+use super::{IrLibrary, IrLibraryError, ORIGIN, missing, once};
 
 /// For each name, the modules that have such a structure, and its shape there.
 pub(super) type Types = BTreeMap<Name, Vec<(usize, Option<u64>)>>;
 
-impl Library {
+impl IrLibrary {
     /// The names of its structure types, such as `struct.Row`, in alphabetical order.
     ///
     /// A compiler leaves out the types that its IR does not use.
@@ -26,7 +26,7 @@ impl Library {
     ///
     /// # Errors
     ///
-    /// [`LibraryError::NoType`] or [`LibraryError::AmbiguousType`].
+    /// [`IrLibraryError::NoType`] or [`IrLibraryError::AmbiguousType`].
     pub fn struct_type(&self, name: impl Into<Name>, context: &Context) -> Result<LLVMTypeRef> {
         self.with_type(name.into(), |reader, name| reader.structure_in(name, context))
     }
@@ -76,14 +76,17 @@ impl Library {
         name: Name,
         work: impl FnOnce(&Reader, &Name) -> Result<Option<R>>,
     ) -> Result<R> {
-        let unknown = || Error::failed(ORIGIN, LibraryError::NoType { name: name.clone() });
+        let unknown = || Error::failed(ORIGIN, IrLibraryError::NoType { name: name.clone() });
         let all = self.types()?.get(&name).ok_or_else(unknown)?;
         let mut complete = all.iter().filter(|(_, shape)| shape.is_some());
         let (module, shape) = *complete.next().unwrap_or(&all[0]);
         if let Some(&(other, _)) = complete.find(|it| it.1 != shape) {
             let [first, second] =
                 [module, other].map(|it| self.members()[it].source.name().clone());
-            return Err(Error::failed(ORIGIN, LibraryError::AmbiguousType { name, first, second }));
+            return Err(Error::failed(
+                ORIGIN,
+                IrLibraryError::AmbiguousType { name, first, second },
+            ));
         }
         work(self.members()[module].source.lease().reader()?, &name)?.ok_or_else(unknown)
     }

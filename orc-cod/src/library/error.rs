@@ -9,7 +9,7 @@ use orc_core::{Error, Name};
 /// [`EditError`](crate::EditError), and IR that does not verify is [`orc_layers::Error::Invalid`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum LibraryError {
+pub enum IrLibraryError {
     /// No module has such a type.
     #[error("there is no structure type `{name}`")]
     NoType {

@@ -8,7 +8,7 @@ mod symbols;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-pub use error::LibraryError;
+pub use error::IrLibraryError;
 pub(crate) use error::missing;
 pub(crate) use member::Member;
 use orc_core::{Name, Result};
@@ -28,10 +28,10 @@ use crate::closure::Initializers;
 /// It keeps the modules as bitcode, and parses a body only when that is reached.
 ///
 /// ```
-/// use orc_cod::{Library, Variables};
+/// use orc_cod::{IrLibrary, Variables};
 /// use orc_layers::Module;
 ///
-/// let library = Library::new([
+/// let library = IrLibrary::new([
 ///     Module::parse("declare i32 @one()  define i32 @two() { %x = call i32 @one()  ret i32 2 }")?,
 ///     Module::parse("define i32 @one() { ret i32 1 }  define i32 @three() { ret i32 3 }")?,
 /// ])?;
@@ -40,7 +40,7 @@ use crate::closure::Initializers;
 /// # Ok::<(), orc_core::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Library(Arc<Shared>);
+pub struct IrLibrary(Arc<Shared>);
 
 struct Shared {
     members: Vec<Member>,
@@ -53,7 +53,7 @@ struct Shared {
 /// What errors call a library when none of its modules is to blame.
 pub(crate) const ORIGIN: &str = "library";
 
-impl Library {
+impl IrLibrary {
     /// Loads `modules`, in the order of a linker's command line, with their debug information.
     ///
     /// # Errors
@@ -139,7 +139,7 @@ fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     cell.get().map_or_else(|| make().map(|made| cell.get_or_init(|| made)), Ok)
 }
 
-impl std::fmt::Debug for Library {
+impl std::fmt::Debug for IrLibrary {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_list().entries(self.0.members.iter().map(|member| member.source.name())).finish()
     }

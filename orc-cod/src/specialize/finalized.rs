@@ -5,7 +5,7 @@ use orc_layers::{Level, Module};
 
 use super::{Profile, Specialization};
 use crate::closure::Plan;
-use crate::library::LibraryError;
+use crate::library::IrLibraryError;
 
 /// One verified module that exports the registered functions, ready to be optimised as a whole.
 /// Nothing can be added to it:
@@ -40,10 +40,10 @@ impl Specialization {
     ///
     /// # Errors
     ///
-    /// [`LibraryError::NothingWanted`], or those of a [closure](crate::Library::closure).
+    /// [`IrLibraryError::NothingWanted`], or those of a [closure](crate::IrLibrary::closure).
     pub fn finalize(mut self) -> Result<Finalized> {
         if self.wanted.is_empty() {
-            return Err(self.refuse(LibraryError::NothingWanted));
+            return Err(self.refuse(IrLibraryError::NothingWanted));
         }
         self.preparing(Self::complete)?;
         let start = std::time::Instant::now();

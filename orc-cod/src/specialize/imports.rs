@@ -13,21 +13,21 @@ use orc_layers::extract::{
 };
 
 use crate::closure::{Exposed, Plan};
-use crate::library::{Library, Place, missing};
+use crate::library::{IrLibrary, Place, missing};
 use crate::names::with_suffix;
 
 /// Follows the name of a clone until it gets its own.
 pub(super) const CLONE: &str = ".orc.clone";
 
 pub(super) struct Imports {
-    pub(super) library: Library,
+    pub(super) library: IrLibrary,
     promoted: HashMap<Name, Place>,
     /// The functions whose instructions may be in the draft.
     copied: Vec<Place>,
 }
 
 impl Imports {
-    pub(super) fn new(library: Library) -> Self {
+    pub(super) fn new(library: IrLibrary) -> Self {
         Self { library, promoted: HashMap::default(), copied: Vec::new() }
     }
 

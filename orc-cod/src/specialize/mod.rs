@@ -22,7 +22,7 @@ pub use specializer::{Specialized, Specializer};
 
 use self::imports::{CLONE, Imports};
 use crate::closure::Variables;
-use crate::library::{Library, LibraryError, missing};
+use crate::library::{IrLibrary, IrLibraryError, missing};
 
 /// Generated functions and clones of a library's, which are changed and then
 /// [finalised](Self::finalize) as one unit. The library stays as it is.
@@ -30,10 +30,10 @@ use crate::library::{Library, LibraryError, missing};
 /// Functions are known by name. One of the specialisation's own comes before the library's.
 ///
 /// ```
-/// use orc_cod::Library;
+/// use orc_cod::IrLibrary;
 /// use orc_layers::Module;
 ///
-/// let library = Library::new([Module::parse(
+/// let library = IrLibrary::new([Module::parse(
 ///     "declare i64 @step(i64)
 ///      define i64 @apply(i64 %x, i64 %bias) {
 ///        %y = call i64 @step(i64 %x)
@@ -54,7 +54,7 @@ use crate::library::{Library, LibraryError, missing};
 ///
 /// # Errors
 ///
-/// A change that is refused, with a [`LibraryError`], an [`EditError`] or [`Error::Missing`], is
+/// A change that is refused, with an [`IrLibraryError`], an [`EditError`] or [`Error::Missing`], is
 /// not made, and the specialisation can go on.
 pub struct Specialization {
     draft: Draft,
@@ -72,6 +72,7 @@ pub struct Specialization {
 
 /// What is known of an [expression](Specialization::register_expression).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Purity {
     /// Nothing.
     Impure,
@@ -81,6 +82,7 @@ pub enum Purity {
 
 /// Whether [`inline_calls`](Specialization::inline_calls) inlines registered expressions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Expressions {
     /// Like any other function.
     #[default]
@@ -89,7 +91,7 @@ pub enum Expressions {
     Spare,
 }
 
-impl Library {
+impl IrLibrary {
     /// Begins a specialisation, which errors call `name`. The name has no part in its code.
     pub fn specialize(&self, name: impl Into<Name>) -> Result<Specialization> {
         Ok(Specialization {
@@ -182,7 +184,7 @@ impl Specialization {
         self.editing(function.into(), |this, function| {
             if this.fixed.contains(&(function.clone(), index)) {
                 let function = function.clone();
-                return Err(this.refuse(LibraryError::AlreadyFixed { function, index }));
+                return Err(this.refuse(IrLibraryError::AlreadyFixed { function, index }));
             }
             let mut pointer = None;
             let constant = match value.into() {
@@ -295,7 +297,7 @@ impl Specialization {
     ) -> Result<R> {
         self.preparing(|this| match this.imports.library.definer(&function) {
             _ if this.draft.has_function(&function)? => work(this, &function),
-            Some(_) => Err(this.refuse(LibraryError::Template { name: function })),
+            Some(_) => Err(this.refuse(IrLibraryError::Template { name: function })),
             None => Err(missing(&function)),
         })
     }

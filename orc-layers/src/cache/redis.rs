@@ -7,7 +7,8 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
 use orc_core::fork::{self, Lock};
-use orc_core::{BoxError, Bytes, spawn_deaf};
+use orc_core::process::spawn_deaf;
+use orc_core::{BoxError, Bytes};
 use redis::{Client, Connection, IntoConnectionInfo, Pipeline, RedisError, RedisResult, Value};
 
 use super::{CacheError, DEFAULT_LIMIT, Key, Secret, Store};

@@ -35,7 +35,7 @@ pub(super) fn keeper() -> &'static Keeper {
     static FOUND: AtomicPtr<Keeper> = AtomicPtr::new(ptr::null_mut());
     if FOUND.load(Acquire).is_null() {
         // Others may come to call this copy. Doing it first keeps the search and the addition close.
-        orc_core::stay_loaded();
+        orc_core::process::stay_loaded();
         // SAFETY: the name is a C string, and LLVM only stores the address.
         let found = unsafe {
             if LLVMSearchForAddressOfSymbol(NAME.as_ptr()).is_null() {

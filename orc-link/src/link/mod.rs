@@ -188,3 +188,9 @@ impl Link {
         self.run_hooks(Stage::AfterLoading)
     }
 }
+
+impl std::fmt::Debug for Link {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Link").finish_non_exhaustive()
+    }
+}

@@ -111,7 +111,7 @@ impl Watch {
     fn start(&mut self) -> bool {
         if !has_watcher()
             && fork::may_start_threads()
-            && orc_core::spawn_deaf("orc-countdown", keep_watch).is_ok()
+            && orc_core::process::spawn_deaf("orc-countdown", keep_watch).is_ok()
         {
             WATCHER.store(fork::generation(), Relaxed);
         }

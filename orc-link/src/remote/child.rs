@@ -17,7 +17,7 @@ use super::greeting;
 pub(super) struct Child {
     process: Mutex<process::Child>,
     /// Ends when the process has, and leaves it unreaped so that its number stays its own.
-    watcher: Mutex<Option<orc_core::Thread>>,
+    watcher: Mutex<Option<orc_core::process::Thread>>,
 }
 
 impl Child {
@@ -34,7 +34,7 @@ impl Child {
         let mut process = command.stdin(theirs.try_clone()?).stdout(theirs).spawn()?;
         let id = Pid::from_child(&process);
         // The socket alone would not tell, because the process's own children may keep it open.
-        let watcher = orc_core::spawn_deaf("orc-watch", move || {
+        let watcher = orc_core::process::spawn_deaf("orc-watch", move || {
             let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
             let _ = retry_on_intr(|| waitid(WaitId::Pid(id), options));
             let _ = socket.shutdown(Shutdown::Both);

@@ -68,7 +68,9 @@ impl Connection {
         let channel = Channel::new(output);
         let shared = Arc::new(Shared { channel, child, services: Mutex::default() });
         let listener = Arc::clone(&shared);
-        if let Err(cause) = orc_core::spawn_deaf("orc-listen", move || listener.listen(input)) {
+        if let Err(cause) =
+            orc_core::process::spawn_deaf("orc-listen", move || listener.listen(input))
+        {
             return Err(shared.conclude(cause.into()));
         }
         let description = shared.await_description().map_err(|error| {
@@ -164,7 +166,7 @@ impl Shared {
         };
         if let Some(give) = self.channel.caller_behind(envelope) {
             give(Box::new(work));
-        } else if let Err(cause) = orc_core::spawn_deaf("orc-callback", work) {
+        } else if let Err(cause) = orc_core::process::spawn_deaf("orc-callback", work) {
             drop(self.channel.reply(ticket, Err(Failure::Other(cause.to_string()))));
         }
     }

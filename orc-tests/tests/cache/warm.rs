@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use orc_jit::cache::{Cache, Key, MemoryStore, Store};
-use orc_jit::orc_cod::{Alone, Function, MoveUp, WholeModule};
+use orc_jit::orc_cod::{Alone, LazyFunction, MoveUp, WholeModule};
 use orc_jit::orc_core::{BoxError, Bytes};
 use orc_jit::orc_layers::llvm_sys::core::*;
 use orc_jit::orc_layers::llvm_sys::ir_reader::LLVMParseIRInContext2;
-use orc_jit::{Address, Builder, Context, FailureHandler, Jit, Library, Mode, Module};
+use orc_jit::{Address, Builder, Context, FailureHandler, IrLibrary, Jit, Mode, Module};
 
 use crate::runs::{MODES, Run, memory};
 
@@ -159,7 +159,7 @@ fn the_last_tier_is_kept_too_and_the_policy_is_still_obeyed() {
     let cache = memory();
     let run = |plan: MoveUp| {
         let builder = with(&cache, Mode::Tiered, 1).partitioner(Alone);
-        let run = Run::new(builder.tier_policy(move |_: &Function<'_>| plan), [text(SMALL)]);
+        let run = Run::new(builder.tier_policy(move |_: &LazyFunction<'_>| plan), [text(SMALL)]);
         assert_eq!(run.call("left", 10), 20);
         assert_eq!(run.jit.lazy_layer().unwrap().move_up("left").unwrap(), 1);
         assert_eq!(run.call("left", 10), 22);
@@ -360,7 +360,7 @@ fn specialisations_are_served_whatever_their_pointers() {
     for mode in MODES {
         let cache = memory();
         for (by, table, is_new) in [(3, 0, true), (3, 1, false), (4, 1, true), (4, 0, false)] {
-            let mut unit = Library::new([text(source)]).unwrap().specialize("query").unwrap();
+            let mut unit = IrLibrary::new([text(source)]).unwrap().specialize("query").unwrap();
             unit.clone_function("scale", "query").unwrap();
             unit.fix_argument("query", 1, by).unwrap();
             unit.fix_argument("query", 2, std::ptr::from_ref(&TABLES[table])).unwrap();

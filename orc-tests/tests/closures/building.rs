@@ -1,7 +1,7 @@
 //! A library's functions and types in the user's own context.
 
 use orc_jit::orc_layers::llvm_sys::core::{LLVMCountStructElementTypes, LLVMGetTypeContext};
-use orc_jit::{LibraryError, Module};
+use orc_jit::{IrLibraryError, Module};
 
 use crate::support::*;
 
@@ -58,6 +58,6 @@ fn declarations_and_types_agree_in_the_users_context() {
     refusal(library.declare("weak", &mut module), "`weak` is taken");
     refusal(library.struct_type("Row", &context), "no structure type `Row`");
     let error = refusal(library.struct_type("struct.Private", &context), "in 0.ll than in 1.ll");
-    assert!(matches!(error.cause(), Some(LibraryError::AmbiguousType { .. })));
+    assert!(matches!(error.cause(), Some(IrLibraryError::AmbiguousType { .. })));
     module.verify().unwrap();
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use orc_jit::{Callee, Jit, Library, Module, Variables};
+use orc_jit::{Callee, IrLibrary, Jit, Module, Variables};
 use orc_tests::{Fixture, Form, Program, Run, real};
 
 use crate::support::*;
@@ -10,14 +10,14 @@ use crate::support::*;
 /// Runs the closure of the program's `main` under `lli`, and tells how many functions it has lost.
 fn agrees_under_lli(program: &Program, argument: &std::ffi::OsStr, expected: &str) -> usize {
     let open = |path| Module::from_bytes("module", std::fs::read(path).unwrap()).unwrap();
-    let library = Library::new(program.compile(Form::Bitcode).iter().map(open)).unwrap();
+    let library = IrLibrary::new(program.compile(Form::Bitcode).iter().map(open)).unwrap();
     let mut module = library.closure(["main"], Variables::Copied).unwrap();
     let fixture = Fixture::new("");
     fixture.write("closure.bc", module.to_bitcode().unwrap());
     let mut lli = Command::new("lli-22");
     lli.arg("-O0").arg(fixture.path("closure.bc")).arg(argument);
     lli.outcome().prints(expected);
-    library.functions().count() - Library::new([module]).unwrap().functions().count()
+    library.functions().count() - IrLibrary::new([module]).unwrap().functions().count()
 }
 
 #[test]

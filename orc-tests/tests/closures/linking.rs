@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use orc_jit::{Error, Jit, Library, LibraryError, Module, Variables};
+use orc_jit::{Error, IrLibrary, IrLibraryError, Jit, Module, Variables};
 
 use crate::support::*;
 
@@ -56,7 +56,7 @@ fn strong_beats_weak_and_the_first_weak_beats_the_rest() {
     assert_eq!(run(&library(&[&value("internal", 4), CALLER, &weak]), "entry", 0), 1);
 
     let error =
-        refusal(Library::new(modules(&[&strong, &weak, &strong])), "by 0.ll and again by 2.ll");
+        refusal(IrLibrary::new(modules(&[&strong, &weak, &strong])), "by 0.ll and again by 2.ll");
     assert!(matches!(error, Error::Duplicate { .. }));
 }
 
@@ -176,7 +176,7 @@ fn by_default_no_variable_becomes_two() {
     assert_eq!(globals(&shared.to_text().unwrap()), "also? bump");
     let error =
         refusal(library.closure(["peek"], Variables::default()), "0.ll: the variable `secret`");
-    assert!(matches!(error.cause(), Some(LibraryError::LocalVariable { .. })));
+    assert!(matches!(error.cause(), Some(IrLibraryError::LocalVariable { .. })));
 
     // SAFETY: the code is harmless, and the type is checked against the IR's.
     let loaded: Unary = unsafe {

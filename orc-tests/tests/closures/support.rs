@@ -1,13 +1,13 @@
 use std::collections::BTreeSet;
 
-use orc_jit::{Error, Function, Jit, Library, Module, Specialization, Specialized, Variables};
+use orc_jit::{Error, Function, IrLibrary, Jit, Module, Specialization, Specialized, Variables};
 use orc_tests::Fixture;
 
 pub(crate) type Unary = Function<extern "C" fn(i64) -> i64>;
 
 /// A library of modules called `0.ll`, `1.ll` and so on.
-pub(crate) fn library(texts: &[&str]) -> Library {
-    Library::new(modules(texts)).unwrap()
+pub(crate) fn library(texts: &[&str]) -> IrLibrary {
+    IrLibrary::new(modules(texts)).unwrap()
 }
 
 pub(crate) fn modules(texts: &[&str]) -> Vec<Module> {
@@ -15,12 +15,13 @@ pub(crate) fn modules(texts: &[&str]) -> Vec<Module> {
     texts.iter().enumerate().map(parse).collect()
 }
 
-pub(crate) fn library_of(fixture: &Fixture, files: &[&str]) -> Library {
-    Library::new(files.iter().map(|&it| Module::from_bytes(it, fixture.read(it)).unwrap())).unwrap()
+pub(crate) fn library_of(fixture: &Fixture, files: &[&str]) -> IrLibrary {
+    IrLibrary::new(files.iter().map(|&it| Module::from_bytes(it, fixture.read(it)).unwrap()))
+        .unwrap()
 }
 
 #[track_caller]
-pub(crate) fn closure(library: &Library, entry: &str) -> String {
+pub(crate) fn closure(library: &IrLibrary, entry: &str) -> String {
     library.closure([entry], Variables::Copied).unwrap().to_text().unwrap()
 }
 
@@ -39,7 +40,7 @@ pub(crate) fn globals(text: &str) -> String {
 
 /// Runs the closure of `entry`, which takes and gives an integer.
 #[track_caller]
-pub(crate) fn run(library: &Library, entry: &str, argument: i64) -> i64 {
+pub(crate) fn run(library: &IrLibrary, entry: &str, argument: i64) -> i64 {
     let jit = Jit::new().unwrap();
     // SAFETY: the tests' code is harmless, and the type is checked against the IR's.
     let function: Unary = unsafe {
@@ -49,7 +50,7 @@ pub(crate) fn run(library: &Library, entry: &str, argument: i64) -> i64 {
     function.call(argument)
 }
 
-pub(crate) fn begin(library: &Library, generated: &str) -> Specialization {
+pub(crate) fn begin(library: &IrLibrary, generated: &str) -> Specialization {
     let mut unit = library.specialize("unit").unwrap();
     unit.add_module(Module::parse(generated).unwrap()).unwrap();
     unit

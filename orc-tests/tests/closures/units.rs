@@ -9,12 +9,12 @@ use orc_jit::orc_core::{BoxError, Layer};
 use orc_jit::orc_layers::cache::{Cache, MemoryStore};
 use orc_jit::orc_layers::{CompileLayer, LlvmCompiler, Optimizer, TransformLayer};
 use orc_jit::orc_link::{InProcess, ObjectLinker};
-use orc_jit::{Jit, Level, Library, Mode, Module, Specialization, Target};
+use orc_jit::{IrLibrary, Jit, Level, Mode, Module, Specialization, Target};
 use orc_tests::{Fixture, Run};
 
 use crate::support::*;
 
-fn compiled(flags: &str) -> Library {
+fn compiled(flags: &str) -> IrLibrary {
     let fixture = Fixture::new(
         "//- library.c
          long term(long);
@@ -30,7 +30,7 @@ fn compiled(flags: &str) -> Library {
 }
 
 /// `query(2)` is `4 * number + 2`.
-fn query(library: &Library, number: i64) -> Specialization {
+fn query(library: &IrLibrary, number: i64) -> Specialization {
     let mut unit = begin(
         library,
         &format!("define i64 @plus(i64 %x) {{ %y = add i64 %x, {number}  ret i64 %y }}"),

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use orc_jit::Level;
 use orc_jit::orc_cod::{
-    Function, LazyOptions, MoveUp, Partition, Partitioner, Request, TierPolicy, Tiers,
+    LazyFunction, LazyOptions, MoveUp, Partition, Partitioner, Request, TierPolicy, Tiers,
 };
 use orc_jit::orc_core::Layer;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::support::{Recorder, add, jit, unary};
+use crate::support::{Recorder, add, changed, jit, unary};
 
 const LINKAGES: [&str; 6] = ["", "internal", "private", "weak", "linkonce_odr", "hidden"];
 
@@ -93,7 +93,8 @@ impl Dice {
 impl Partitioner for Dice {
     fn partition<'a>(&self, request: &Request<'a>) -> Partition<'a> {
         let wanted = request.function.name().as_bytes();
-        let is_chosen = |other: &Function<'_>| self.roll((wanted, other.name().as_bytes()), 4) == 0;
+        let is_chosen =
+            |other: &LazyFunction<'_>| self.roll((wanted, other.name().as_bytes()), 4) == 0;
         match self.roll(wanted, 5) {
             0 => Partition::Nothing,
             _ => Partition::With(request.module().filter(is_chosen).collect()),
@@ -102,7 +103,7 @@ impl Partitioner for Dice {
 }
 
 impl TierPolicy for Dice {
-    fn move_up(&self, function: &Function<'_>) -> MoveUp {
+    fn move_up(&self, function: &LazyFunction<'_>) -> MoveUp {
         match self.roll(function.name().as_bytes(), 5) {
             0 => MoveUp::AtOnce,
             1 => MoveUp::OnRequest,
@@ -137,13 +138,9 @@ proptest! {
     ) {
         let (text, dice) = (module(&blueprints), Dice(seed));
         let whole = results(Recorder::new(Level::O0).layer(), &text);
-        let lazy = LazyOptions {
-            partitioner: Arc::new(dice),
-            idle_threads: dice.roll("threads", 2) as usize,
-            ..LazyOptions::default()
-        };
-        let tiers = Tiers { first: Recorder::new(Level::O0).layer(), policy: Arc::new(dice) };
-        let tiered = LazyOptions { tiers: Some(tiers), ..lazy.clone() };
+        let lazy = changed(LazyOptions::default(), |it| { it.partitioner = Arc::new(dice); it.idle_threads = dice.roll("threads", 2) as usize; });
+        let tiers = Tiers::new(Recorder::new(Level::O0).layer(), Arc::new(dice));
+        let tiered = changed(lazy.clone(), |it| { it.tiers = Some(tiers); });
         let below = Recorder::new(level);
         prop_assert_eq!(results(below.split(1 + dice.roll("size", 8) as usize), &text), whole);
         prop_assert_eq!(results(below.lazy(lazy), &text), whole);

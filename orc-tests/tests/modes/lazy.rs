@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use orc_jit::orc_cod::{Alone, LazyOptions, LikelyCallees, Partitioner, WholeModule};
 use orc_jit::{Address, FailureHandler, Jit, Level, Mode, Name};
 
-use crate::support::{Recorder, add, add_to, jit, unary};
+use crate::support::{Recorder, add, add_to, changed, jit, unary};
 
 const CALLS: &str = "
     @table = constant [2 x ptr] [ptr @rare, ptr @unused]
@@ -20,7 +20,9 @@ const CALLS: &str = "
     done: ret i64 %y }";
 
 fn alone() -> LazyOptions {
-    LazyOptions { partitioner: Arc::new(Alone), ..LazyOptions::default() }
+    changed(LazyOptions::default(), |it| {
+        it.partitioner = Arc::new(Alone);
+    })
 }
 
 /// The pieces that one call of `start` has compiled.
@@ -40,7 +42,14 @@ fn the_policy_chooses_the_pieces() {
         (Arc::new(WholeModule), "always rare start unused"),
     ];
     for (partitioner, pieces) in policies {
-        check(LazyOptions { partitioner, ..LazyOptions::default() }, CALLS, 6, pieces);
+        check(
+            changed(LazyOptions::default(), |it| {
+                it.partitioner = partitioner;
+            }),
+            CALLS,
+            6,
+            pieces,
+        );
     }
 }
 
@@ -98,7 +107,9 @@ fn unoptimised_callees_are_inlined() {
 #[test]
 fn calls_skip_the_stubs_of_this_module_and_of_others() {
     let (jit, below) = (jit(), Recorder::new(Level::O0));
-    let layer = below.lazy(LazyOptions { inlining: false, ..alone() });
+    let layer = below.lazy(changed(alone(), |it| {
+        it.inlining = false;
+    }));
     let callees = "define i64 @early(i64 %x) { %y = add i64 %x, 1  ret i64 %y }
                    define i64 @late(i64 %x) { %y = mul i64 %x, 10  ret i64 %y }";
     let caller = "declare i64 @early(i64)  declare i64 @late(i64)
@@ -128,7 +139,9 @@ fn calls_skip_the_stubs_of_this_module_and_of_others() {
 #[test]
 fn idle_threads_compile_callees_and_hints() {
     let (jit, below) = (jit(), Recorder::new(Level::O0));
-    let layer = below.lazy(LazyOptions { idle_threads: 1, ..alone() });
+    let layer = below.lazy(changed(alone(), |it| {
+        it.idle_threads = 1;
+    }));
     add(&jit, layer.clone(), CALLS);
     unary(&jit, "start").call(5);
     below.wait_for("rare");
@@ -141,7 +154,9 @@ fn idle_threads_compile_callees_and_hints() {
 #[test]
 fn a_recorded_run_is_compiled_ahead_of_its_calls() {
     let (jit, below) = (jit(), Recorder::new(Level::O0));
-    let layer = below.lazy(LazyOptions { idle_threads: 1, ..alone() });
+    let layer = below.lazy(changed(alone(), |it| {
+        it.idle_threads = 1;
+    }));
     layer.expect(["unused", "always"]);
     add(&jit, layer, CALLS);
     jit.lookup("table").unwrap();

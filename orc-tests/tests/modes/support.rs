@@ -54,7 +54,10 @@ impl Recorder {
     }
 
     pub(crate) fn split(self: &Arc<Self>, smallest_piece: usize) -> Arc<SplitLayer> {
-        let options = SplitOptions { threads: TWO, smallest_piece, ..SplitOptions::default() };
+        let options = changed(SplitOptions::default(), |it| {
+            it.threads = TWO;
+            it.smallest_piece = smallest_piece;
+        });
         Arc::new(SplitLayer::new(self.layer(), options))
     }
 
@@ -105,4 +108,9 @@ pub(crate) fn add_to(jit: &Jit, text: &str) -> Tracker {
 pub(crate) fn unary(jit: &Jit, name: &str) -> Unary {
     // SAFETY: the type is checked against the IR's.
     unsafe { jit.function(name) }.unwrap()
+}
+
+pub(crate) fn changed<T>(mut options: T, change: impl FnOnce(&mut T)) -> T {
+    change(&mut options);
+    options
 }

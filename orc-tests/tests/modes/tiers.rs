@@ -2,11 +2,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use orc_jit::orc_cod::{Alone, Function, LazyLayer, LazyOptions, MoveUp, Tiers};
+use orc_jit::orc_cod::{Alone, LazyFunction, LazyLayer, LazyOptions, MoveUp, Tiers};
 use orc_jit::orc_core::Bytes;
 use orc_jit::{Jit, Level, Mode, Module};
 
-use crate::support::{Recorder, add, jit, unary};
+use crate::support::{Recorder, add, changed, jit, unary};
 
 /// `tier` is 1 once the optimiser has seen it, and 0 before.
 const LOOP: &str = "
@@ -22,10 +22,13 @@ const LOOP: &str = "
     done: ret i64 %next }";
 
 fn tiered(jit: &Jit, when: MoveUp) -> (Arc<LazyLayer>, Arc<Recorder>) {
-    let policy = Arc::new(move |_: &Function<'_>| when);
-    let tiers = Some(Tiers { first: Recorder::new(Level::O0).layer(), policy });
+    let policy = Arc::new(move |_: &LazyFunction<'_>| when);
+    let tiers = Some(Tiers::new(Recorder::new(Level::O0).layer(), policy));
     let last = Recorder::new(Level::O2);
-    let layer = last.lazy(LazyOptions { tiers, partitioner: Arc::new(Alone), ..<_>::default() });
+    let layer = last.lazy(changed(LazyOptions::default(), |it| {
+        it.tiers = tiers;
+        it.partitioner = Arc::new(Alone);
+    }));
     add(jit, layer.clone(), LOOP);
     (layer, last)
 }

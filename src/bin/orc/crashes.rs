@@ -26,7 +26,7 @@ extern "C" fn handle(signal: c_int) {
     // SAFETY: the handler runs on the stack of the thread that crashed, and after an error the
     // command ends.
     unsafe {
-        orc_jit::orc_layers::abandon_after_crash(|| _ = libc::alarm(SECONDS_TO_REPORT));
+        orc_jit::orc_layers::process::abandon_after_crash(|| _ = libc::alarm(SECONDS_TO_REPORT));
         libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use orc_jit::orc_core::ValueType;
 use orc_jit::orc_layers::{Compiler, LlvmCompiler, Optimizer};
-use orc_jit::{Argument, Input, Level, Library, Module, Name, Target, Variables};
+use orc_jit::{Argument, Input, IrLibrary, Level, Module, Name, Target, Variables};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -137,7 +137,7 @@ fn note_copies(local_variables: &[Name]) {
 
 impl Extract {
     pub(crate) fn execute(self) -> Result<c_int> {
-        let library = Library::new(self.files.iter().map(open).collect::<Result<Vec<_>>>()?)?;
+        let library = IrLibrary::new(self.files.iter().map(open).collect::<Result<Vec<_>>>()?)?;
         let variables = if self.share_variables { Variables::Shared } else { Variables::Exported };
         let mut module = if self.constants.is_empty() {
             library.closure(&self.entries, variables)?
@@ -166,7 +166,7 @@ impl Extract {
         Ok(0)
     }
 
-    fn specialize(&self, library: &Library, variables: Variables) -> Result<Module> {
+    fn specialize(&self, library: &IrLibrary, variables: Variables) -> Result<Module> {
         ensure!(self.entries.len() == 1, "--const needs exactly one --entry");
         let (entry, clone) = (&self.entries[0], Name::new(format!("{}.fixed", self.entries[0])));
         let mut unit = library.specialize(entry)?;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 use orc_jit::Builder;
-use orc_jit::orc_core::{Thread, spawn_deaf};
+use orc_jit::orc_core::process::{Thread, spawn_deaf};
 
 /// Work that is done sooner shows nothing.
 const PATIENCE: Duration = Duration::from_millis(500);

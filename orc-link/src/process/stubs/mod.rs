@@ -19,9 +19,10 @@ use std::sync::{Arc, OnceLock};
 
 use corosensei::stack::DefaultStack;
 use orc_core::fork::Lock;
+use orc_core::process::STACK_SIZE;
 use orc_core::{
     Address, Allocation, BoxError, ExecutorError, Extent, FailureHandler, FirstCall, Landing,
-    Memory, MemoryRequest, STACK_SIZE, Segment, Segments, Stubs, Write,
+    Memory, MemoryRequest, Segment, Segments, Stubs, Write,
 };
 
 pub(crate) use self::ahead::bind_all;

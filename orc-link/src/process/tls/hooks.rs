@@ -36,7 +36,7 @@ pub(super) fn watch_this_thread() {
 fn exit_key() -> Option<libc::pthread_key_t> {
     if EXIT_KEY.load(Acquire) == NO_KEY {
         // Threads will call this library when they end.
-        orc_core::stay_loaded();
+        orc_core::process::stay_loaded();
         let mut key = NO_KEY;
         // SAFETY: the destructor stays loaded, and a key that lost the race is known to nobody.
         unsafe {

@@ -62,7 +62,7 @@ pub unsafe fn serve(transport: Transport) -> Result<Infallible, RemoteError> {
     let server =
         &*Box::leak(Box::new(Server { channel: CHANNEL.wait(), holdings: Holdings::new() }));
     let (runner, main_thread) = threads::runner();
-    orc_core::spawn_deaf("orc-listen", move || {
+    orc_core::process::spawn_deaf("orc-listen", move || {
         server.channel.listen(input, |envelope, request| server.serve(envelope, request, &runner));
         give_up()
     })?;

@@ -45,7 +45,7 @@ impl Runner {
             mask.apply();
             job(&|| ());
         };
-        std::thread::Builder::new().stack_size(orc_core::STACK_SIZE).spawn(work).map(drop)
+        std::thread::Builder::new().stack_size(orc_core::process::STACK_SIZE).spawn(work).map(drop)
     }
 }
 
@@ -73,7 +73,7 @@ extern "C" fn main_has_left(_: *mut c_void) {
     }
     // The watcher is one more. Linux goes on listing a main thread that has left.
     let own = own + usize::from(cfg!(target_os = "linux"));
-    let watcher = orc_core::spawn_deaf("orc-last", move || {
+    let watcher = orc_core::process::spawn_deaf("orc-last", move || {
         while count_all_but_countdown().is_none_or(|count| count > own) {
             std::thread::sleep(Duration::from_millis(2));
         }

@@ -10,7 +10,7 @@ use orc_jit::orc_layers::llvm_sys::LLVMLinkage::LLVMInternalLinkage;
 use orc_jit::orc_layers::llvm_sys::core::*;
 use orc_jit::orc_layers::llvm_sys::prelude::{LLVMModuleRef, LLVMValueRef};
 use orc_jit::orc_layers::llvm_sys::transforms::pass_builder::*;
-use orc_jit::{Library, Module, Variables};
+use orc_jit::{IrLibrary, Module, Variables};
 
 use crate::{function_name, report, time_each};
 
@@ -21,7 +21,7 @@ const CHAIN: u32 = 4;
 pub(crate) fn extract(count: u32, file: &Path, entry: &str) -> Result<()> {
     let bytes = std::fs::read(file)?;
     let start = Instant::now();
-    let library = Library::new([Module::from_bytes("library", bytes)?])?;
+    let library = IrLibrary::new([Module::from_bytes("library", bytes)?])?;
     let take = || Ok(library.closure([entry], Variables::Copied)?.estimate_size()?);
     let size = take()?;
     report("first", start.elapsed().as_secs_f64());
@@ -93,7 +93,7 @@ pub(crate) fn extract_among(functions: u32) -> Result<()> {
         notes.push(format!("!{number}"));
     }
     writeln!(text, "!notes = !{{{}}}", notes.join(", "))?;
-    let library = Library::new([Module::parse(text)?])?;
+    let library = IrLibrary::new([Module::parse(text)?])?;
     // Loading has freed the parsed text, and glibc sorts all those blocks in the next allocations.
     library.closure(["first"], Variables::Shared)?;
     time_each("closure", CLOSURES, || {

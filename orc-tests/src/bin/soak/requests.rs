@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
 use orc_jit::orc_layers::{Compiler, LlvmCompiler};
-use orc_jit::{Builder, Error, Function, Jit, Level, Library, Module, Object, Out, Tracker};
+use orc_jit::{Builder, Error, Function, IrLibrary, Jit, Level, Module, Object, Out, Tracker};
 
 use crate::programs;
 
@@ -31,7 +31,7 @@ pub(crate) static LIVE: AtomicI64 = AtomicI64::new(0);
 /// A JIT with what the programs need of their host.
 pub(crate) struct Host {
     pub(crate) jit: Jit,
-    library: Library,
+    library: IrLibrary,
 }
 
 /// Code that is removed when this is dropped.
@@ -62,7 +62,7 @@ impl Host {
         let jit = builder.build()?;
         jit.define_function("count_live", count_live as extern "C" fn(i64))?;
         jit.define_function("panic_with", panic_with as extern "C-unwind" fn(i64))?;
-        Ok(Self { jit, library: Library::new([programs::library()?])? })
+        Ok(Self { jit, library: IrLibrary::new([programs::library()?])? })
     }
 
     pub(crate) fn add(&self, module: Module) -> Result<Added> {
