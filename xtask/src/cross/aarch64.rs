@@ -61,7 +61,8 @@ pub(super) fn objects(sh: &Shell, toolchain: &Toolchain) -> Result<()> {
     build_without_llvm(sh, toolchain)?;
     let usual = Emulator::new(sh, toolchain, USUAL_PAGE)?;
     usual.test("aarch64").run()?;
-    usual.test("cases").args(["--skip=::bitcode", "--skip=::lazy::", "--skip=::tiered::"]).run()?;
+    let from_ir = ["::bitcode", "::eager::", "::lazy::", "::tiered::"];
+    usual.test("cases").args(from_ir.map(|name| format!("--skip={name}"))).run()?;
     usual.test("real_programs").arg("from_objects").run()?;
     for page_size in [APPLE_PAGE, LARGEST_PAGE] {
         let emulator = Emulator::new(sh, toolchain, page_size)?;
