@@ -19,7 +19,7 @@ pub(crate) fn check(sh: &Shell, toolchain: &Toolchain) -> Result<()> {
     ];
     let clippy =
         toolchain.cargo(sh).envs(linux_compilers).args(["clippy", "--workspace", "--all-targets"]);
-    clippy.args(TARGETS).args(["--", "-D", "warnings"]).run()?;
+    clippy.args(TARGETS).args(["--keep-going", "--", "-D", "warnings"]).run()?;
     // Clippy does not look at assembly.
     toolchain.cargo(sh).args(["build", "--package", "orc-link", "--lib"]).args(TARGETS).run()?;
     Ok(())

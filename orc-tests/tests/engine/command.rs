@@ -122,7 +122,6 @@ fn the_cpu_and_its_features_are_options() {
 
 /// The input is a pipe, so the work lasts until a line of progress has been seen.
 #[test]
-#[cfg(target_os = "linux")]
 fn progress_shows_only_on_a_terminal_and_is_gone_before_the_program_starts() {
     let fixture = Fixture::new(
         r#"//- main.c

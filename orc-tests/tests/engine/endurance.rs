@@ -46,7 +46,6 @@ pub(crate) fn define_round(module: &mut Module, round: u64) {
 }
 
 /// The bytes that `malloc` has handed out, and those that are resident.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
 fn memory() -> [usize; 2] {
     // SAFETY: it has no preconditions.
     let heap = unsafe { libc::mallinfo2() };
@@ -56,7 +55,6 @@ fn memory() -> [usize; 2] {
 }
 
 /// Runs as the only test of a process, since others would move the figures.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
 fn stays_flat(test: &str, mode: Mode, rounds: u64) {
     const ALONE: &str = "ORC_TEST_IS_ALONE";
     if std::env::var_os(ALONE).is_none() {
@@ -115,7 +113,6 @@ fn settled_usage(jit: &Jit) -> MemoryUsage {
 macro_rules! rounds {
     ($($(#[$attribute:meta])* $test:ident: $mode:ident, $rounds:literal;)*) => {
         $(#[test]
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
         $(#[$attribute])*
         fn $test() {
             stays_flat(stringify!($test), Mode::$mode, $rounds);

@@ -1,5 +1,7 @@
 //! What a language runtime asks of the JIT, in every mode.
 
+#![cfg(all(target_os = "linux", target_env = "gnu"))]
+
 mod calls;
 mod command;
 mod cpus;

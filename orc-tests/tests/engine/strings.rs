@@ -27,7 +27,6 @@ fn text_at(address: i64) -> String {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn identical_literals_are_shared_and_freed_with_their_last_user() {
     const LENGTH: u64 = 5000;
     let long = "x".repeat(LENGTH as usize);
@@ -66,7 +65,6 @@ fn what_has_an_address_of_its_own_is_not_shared() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn threads_that_link_one_string_at_once_share_it() {
     let jit = &Jit::builder().level(orc_jit::Level::O0).build().unwrap();
     for round in 0..20 {
@@ -117,7 +115,6 @@ fn tables_middles_ends_and_alignment_are_as_in_the_native_build() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn code_of_any_level_shares_with_code_from_a_cache() {
     const NAMELESS: &str = r#"@0 = private unnamed_addr constant [5 x i8] c"same\00"
         define i64 @nameless(i64 %x) { ret i64 ptrtoint (ptr getelementptr (i8, ptr @0, i64 1) to i64) }"#;
