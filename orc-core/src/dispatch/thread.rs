@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use super::STACK_SIZE;
 
-/// A thread from [`spawn_deaf`](crate::spawn_deaf). It goes on if this is dropped.
+/// A thread from [`spawn_deaf`](crate::process::spawn_deaf). It goes on if this is dropped.
 #[derive(Debug)]
 pub struct Thread {
     /// Neither joined nor detached.

@@ -15,7 +15,7 @@ static IN_USE: OnceLock<Cache> = OnceLock::new();
 
 #[derive(Args)]
 pub(crate) struct Caching {
-    /// Reuse compiled code, kept in a directory or at redis://HOST[:PORT]
+    /// Reuse compiled code, kept in a directory or at `redis://HOST[:PORT]`
     ///
     /// Entries on a server are authenticated with the key in $ORC_CACHE_KEY, or in the file that
     /// $ORC_CACHE_KEY_FILE names. The server's own password can be in $ORC_CACHE_PASSWORD.
