@@ -14,6 +14,7 @@
 #include "llvm/ExecutionEngine/SectionMemoryManager.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IRReader/IRReader.h"
+#include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/TargetSelect.h"
 #include <chrono>
@@ -203,18 +204,40 @@ static void tinyModules(StringRef mode, int n, CodeGenOptLevel level, ThreadSafe
   report("module", (now() - t) / n);
 }
 
-// Runs FILE.bc ARG..., for timing from outside.
+// Puts whatever is compiled through the IR passes of level 2 first.
+static void addPasses(LLJIT &jit) {
+  std::shared_ptr<TargetMachine> tm = check(machine(CodeGenOptLevel::Default).createTargetMachine());
+  jit.getIRTransformLayer().setTransform([tm](ThreadSafeModule tsm, MaterializationResponsibility &) {
+    tsm.withModuleDo([&](Module &m) {
+      LoopAnalysisManager loops;
+      FunctionAnalysisManager functions;
+      CGSCCAnalysisManager components;
+      ModuleAnalysisManager modules;
+      PassBuilder b(tm.get());
+      b.registerModuleAnalyses(modules), b.registerCGSCCAnalyses(components), b.registerFunctionAnalyses(functions), b.registerLoopAnalyses(loops);
+      b.crossRegisterProxies(loops, functions, components, modules);
+      b.buildPerModuleDefaultPipeline(OptimizationLevel::O2).run(m, modules);
+    });
+    return Expected<ThreadSafeModule>(std::move(tsm));
+  });
+}
+
+// Runs [--optimize] FILE.bc ARG..., for timing from outside.
 static void runBitcode(StringRef mode, bool lazy, CodeGenOptLevel level, char **arg, char **end, ThreadSafeContext ctx) {
+  bool optimize = StringRef(*arg) == "--optimize";
+  arg += optimize;
   SMDiagnostic diagnostic;
   auto module = ctx.withContextDo([&](LLVMContext *c) { return parseIRFile(*arg, diagnostic, *c); });
   if (!module) diagnostic.print("orc_peer", errs()), _Exit(1);
   ThreadSafeModule tsm(std::move(module), ctx);
   if (lazy) {
     auto jit = check(LLLazyJITBuilder().setJITTargetMachineBuilder(machine(level)).create());
+    if (optimize) addPasses(*jit);
     check(jit->addLazyIRModule(std::move(tsm)));
     runMain(*jit, arg, end);
   }
   auto jit = makeJit(mode, level);
+  if (optimize) addPasses(*jit);
   check(jit->addIRModule(std::move(tsm)));
   runMain(*jit, arg, end);
 }

@@ -30,6 +30,15 @@ pub fn cached(name: impl AsRef<OsStr>, command: &mut Command) -> PathBuf {
     output
 }
 
+/// A file called `name` that holds `contents`, for a [`cached`] command to read.
+pub fn written(name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+    let directory = target_directory().join("fixtures/written");
+    let path = directory.join(name);
+    let outcome = fs::create_dir_all(&directory).and_then(|()| fs::write(&path, contents));
+    outcome.expect("the target directory should be writable");
+    path
+}
+
 fn fingerprint(command: &Command) -> u64 {
     let mut hasher = DefaultHasher::new();
     version(command.get_program()).hash(&mut hasher);

@@ -18,7 +18,7 @@ mod target;
 
 use std::path::{Path, PathBuf};
 
-pub use cache::cached;
+pub use cache::{cached, written};
 pub use cargo::{build, build_binary, executor_command, orc_run, own_file};
 pub use fixture::Fixture;
 pub use outcome::{Outcome, Run};

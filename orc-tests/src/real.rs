@@ -38,6 +38,16 @@ pub fn zstd() -> Program {
     Program::new([own_file("drivers/zstd.c")]).flags([include(&directory)])
 }
 
+/// QuickJS, in five files with a driver that prints the value of each argument.
+pub fn quickjs() -> Program {
+    let directory = package_directory("rquickjs-sys").join("quickjs");
+    let library = ["quickjs.c", "dtoa.c", "libregexp.c", "libunicode.c"];
+    Program::new(library.map(|name| directory.join(name)))
+        .sources([own_file("drivers/quickjs.c")])
+        .flags([include(&directory), "-D_GNU_SOURCE".into(), "-DNDEBUG".into()])
+        .link_flags(["-lm"])
+}
+
 /// The `bzip2` command, with its own `main`.
 pub fn bzip2() -> Program {
     let sources = "blocksort bzip2 bzlib compress crctable decompress huffman randtable";

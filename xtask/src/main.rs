@@ -37,7 +37,10 @@ fn main() -> Result<()> {
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     match arguments.as_slice() {
         ["demo", rest @ ..] => run_optimised(&sh, "demo", rest),
-        ["bench", rest @ ..] => run_optimised(&sh, "bench", rest),
+        ["bench", rest @ ..] => {
+            setup::install(&sh, &[setup::BENCH])?;
+            run_optimised(&sh, "bench", rest)
+        }
         ["soak", rest @ ..] => run_optimised(&sh, "soak", rest),
         ["fuzz", rest @ ..] => fuzz::run(&sh, rest),
         ["test"] => test(&sh),

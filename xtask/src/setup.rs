@@ -59,6 +59,13 @@ pub(crate) const TEST: Needs = Needs {
     ],
 };
 
+/// For weighing the benchmark's processes.
+pub(crate) const BENCH: Needs = Needs {
+    debian: &["time"],
+    programs: &["time"],
+    elsewhere: ["time", "time", "time", "gnu-time"],
+};
+
 /// For the tests of the code cache, which start servers of their own.
 pub(crate) const CACHE: Needs = Needs {
     debian: &["b3sum", "redis-server", "redis-tools"],

@@ -7,6 +7,7 @@ mod closures;
 mod first_call;
 mod modules;
 mod objects;
+mod program;
 mod symbols;
 mod units;
 
@@ -40,6 +41,8 @@ enum Workload {
     },
     /// Build, compile and call tiny modules
     TinyModules { count: u32, level: u8 },
+    /// Compile a program and run it
+    Program(program::Options),
     /// Make first calls into a lazy module of this many functions
     FirstCall { count: u32 },
     /// Take one closure out of a library, again and again
@@ -65,6 +68,7 @@ fn main() -> Result<()> {
         Workload::TinyModules { count, level } => {
             modules::compile(count, Level::from_number(level).context("no such level")?)
         }
+        Workload::Program(options) => program::run(&options),
         Workload::FirstCall { count } => first_call::call(count),
         Workload::Closure { count, file, entry } => closures::extract(count, &file, &entry),
         Workload::Prune { count, file, entry } => closures::prune(count, &file, &entry),

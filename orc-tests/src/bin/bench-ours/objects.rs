@@ -1,16 +1,16 @@
 //! Linking objects, tiny and real.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::CString;
+use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
-use std::{fs, ptr};
 
 use anyhow::{Context, Result, ensure};
 use orc_jit::{Function, Jit, Object, Tracker};
 use orc_tests::figures::time_and_weigh_each;
 
-use crate::{call_tiny, function_name, report, time_each};
+use crate::{call_tiny, function_name, program, report, time_each};
 
 /// Tiny objects are numbered from here, so that all their names have the length of the pattern's.
 const FIRST_NUMBER: u32 = 1_000_000;
@@ -116,22 +116,7 @@ pub(crate) fn link(count: u32, paths: &[PathBuf], arguments: &[CString]) -> Resu
     let jit = last.context("the count must be positive")?;
     times.sort();
     report("link", times[times.len() / 2].as_secs_f64());
-    run_main(&jit, arguments)
-}
-
-fn run_main(jit: &Jit, arguments: &[CString]) -> Result<()> {
-    let mut argv = vec![c"program".as_ptr()];
-    argv.extend(arguments.iter().map(|argument| argument.as_ptr()));
-    let argc = c_int::try_from(argv.len())?;
-    argv.push(ptr::null());
-    // SAFETY: this is the type of a C program's `main`, and `argv` is what it expects.
-    let status = unsafe {
-        let main =
-            jit.function::<unsafe extern "C" fn(c_int, *const *const c_char) -> c_int>("main");
-        main?.call(argc, argv.as_ptr())
-    };
-    ensure!(status == 0, "the program returned {status}");
-    Ok(())
+    program::call_main(&jit, arguments)
 }
 
 fn mappings() -> Result<f64> {

@@ -1,23 +1,34 @@
-//! Running the two sides in turn, and taking medians.
+//! Running the sides in turn, and taking medians.
 
-use std::collections::HashMap;
-use std::time::Instant;
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use orc_tests::Run;
 
-use crate::workload::{Side, Workload};
+use crate::job::{Job, Side, empty_cache};
+use crate::workload::Workload;
+
+/// The figure that every run has: its seconds from start to exit.
+pub(crate) const TIME: &str = "time";
+
+/// A workload that has taken this long starts no further round.
+const ENOUGH: Duration = Duration::from_secs(15);
+
+/// A workload, and which of our sides in it.
+pub(crate) type Subject = (Workload, &'static str);
 
 /// Runs workloads, and remembers their figures for the rows that share one.
 pub(crate) struct Bench {
     runs: u16,
+    /// Our other sides are not run.
+    wanted: HashSet<Subject>,
     measured: HashMap<Workload, Measurement>,
 }
 
-/// The figures of one workload.
+/// The figures of one workload, by side. A peer that has failed is left out.
 pub(crate) struct Measurement {
-    pub(crate) ours: Samples,
-    /// By the peer's configuration.
+    ours: HashMap<&'static str, Samples>,
     pub(crate) peers: Vec<(&'static str, Samples)>,
 }
 
@@ -26,8 +37,8 @@ pub(crate) struct Measurement {
 pub(crate) struct Samples(HashMap<String, Vec<f64>>);
 
 impl Bench {
-    pub(crate) fn new(runs: u16) -> Self {
-        Self { runs, measured: HashMap::new() }
+    pub(crate) fn new(runs: u16, wanted: impl IntoIterator<Item = Subject>) -> Self {
+        Self { runs, wanted: wanted.into_iter().collect(), measured: HashMap::new() }
     }
 
     pub(crate) fn measure(&mut self, workload: Workload) -> Result<&Measurement> {
@@ -37,42 +48,71 @@ impl Bench {
         Ok(&self.measured[&workload])
     }
 
+    /// The median of one of our figures.
+    pub(crate) fn ours(&mut self, (workload, side): Subject, figure: &str) -> Result<f64> {
+        let samples = self.measure(workload)?.ours.get(side);
+        samples.with_context(|| format!("{workload:?} has no side `{side}`"))?.median(figure)
+    }
+
+    pub(crate) fn print_commands(&self, workload: Workload) {
+        let job = self.prepare(workload);
+        job.ours.iter().chain(&job.peers).for_each(|side| println!("{:?}", side.command));
+    }
+
+    fn prepare(&self, workload: Workload) -> Job {
+        let mut job = workload.prepare();
+        job.ours.retain(|side| self.wanted.contains(&(workload, side.name)));
+        job
+    }
+
     /// Takes turns, so that a change in the machine's speed falls on both sides alike.
     fn alternate(&self, workload: Workload) -> Result<Measurement> {
-        let mut job = workload.prepare();
-        let mut ours = Samples::default();
-        let mut peers: Vec<_> = job.peers.iter().map(|peer| (peer.0, Samples::default())).collect();
+        let Job { ours, peers, expected } = self.prepare(workload);
+        let [mut ours, mut peers] = [ours, peers].map(|sides| {
+            sides.into_iter().map(|side| (side, Samples::default())).collect::<Vec<_>>()
+        });
+        let began = Instant::now();
         for _ in 0..if workload.is_exact() { 1 } else { self.runs } {
-            for ((_, samples), (_, side)) in peers.iter_mut().zip(&mut job.peers) {
-                samples.record(side, &job.expected)?;
+            let mut failed = Vec::new();
+            for (side, samples) in peers.iter_mut().chain(&mut ours) {
+                match samples.record(side, &expected) {
+                    Err(_) if side.may_fail => failed.push(side.name),
+                    outcome => outcome?,
+                }
             }
-            job.ours.iter_mut().try_for_each(|side| ours.record(side, &job.expected))?;
+            peers.retain(|(side, _)| !failed.contains(&side.name));
+            if began.elapsed() > ENOUGH {
+                break;
+            }
         }
-        Ok(Measurement { ours, peers })
+        let named = |(side, samples): (Side, _)| (side.name, samples);
+        let peers = peers.into_iter().map(named).collect();
+        Ok(Measurement { ours: ours.into_iter().map(named).collect(), peers })
     }
-}
-
-pub(crate) fn print_commands(workload: Workload) {
-    let job = workload.prepare();
-    let peers = job.peers.iter().map(|(_, side)| side);
-    job.ours.iter().chain(peers).for_each(|side| println!("{:?}", side.command));
 }
 
 impl Samples {
     /// Runs a process, checks its result, and keeps the figures on its standard error.
     fn record(&mut self, side: &mut Side, expected: &str) -> Result<()> {
+        side.emptied.as_deref().inspect(|cache| empty_cache(cache));
+        if std::mem::take(&mut side.is_primed) {
+            side.command.succeed();
+        }
         let start = Instant::now();
         let outcome = side.command.outcome();
-        let elapsed = start.elapsed().as_secs_f64();
+        let mut figures = HashMap::from([(TIME, start.elapsed().as_secs_f64())]);
         let is_right = outcome.status.success() && outcome.stdout == expected.as_bytes();
         ensure!(is_right, "a run failed or gave a wrong result\n{outcome}");
-        for &figure in side.timed_as {
-            self.0.entry(figure.into()).or_default().push(elapsed);
-        }
-        for (figure, value) in outcome.stderr.lines().filter_map(|line| line.split_once(' ')) {
-            if let Ok(value) = value.parse() {
-                self.0.entry(figure.into()).or_default().push(value);
+        for mut words in outcome.stderr.lines().map(str::split_whitespace) {
+            if let (Some(figure), Some(Ok(value))) =
+                (words.next(), words.next().map(str::parse::<f64>))
+            {
+                // With a separate executor, two processes report.
+                *figures.entry(figure).or_default() += value;
             }
+        }
+        for (figure, value) in figures {
+            self.0.entry(figure.into()).or_default().push(value);
         }
         Ok(())
     }

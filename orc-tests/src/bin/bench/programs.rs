@@ -3,10 +3,13 @@
 use std::ffi::OsString;
 use std::process::Command;
 
-use orc_jit::cache::DirectoryStore;
-use orc_tests::{Form, Program, Run, own_file, real};
+use orc_tests::{Form, Program, Run, orc_run, own_file, real};
 
-use crate::workload::{Job, PEER, Side};
+use crate::generate;
+use crate::job::{Job, Side, empty_cache, peer_running};
+use crate::untuned::{assembled, native};
+
+pub(crate) const MODES: [&str; 3] = ["eager", "lazy", "tiered"];
 
 /// Joins, groups and sorts 30,000 rows.
 const LONG_QUERY: &str = "\
@@ -18,9 +21,8 @@ SELECT a.word, count(*), sum(b.n) FROM numbers a JOIN numbers b ON b.n = a.n / 2
   GROUP BY a.word ORDER BY 3 DESC LIMIT 3;";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Subject {
+pub(crate) enum Real {
     Sqlite,
-    /// Nothing has been tuned to it.
     Zstd,
     /// A script that is run again and again.
     Lua,
@@ -28,7 +30,7 @@ pub(crate) enum Subject {
     LuaLong,
 }
 
-impl Subject {
+impl Real {
     fn program(self) -> Program {
         match self {
             Self::Sqlite => real::sqlite(),
@@ -64,44 +66,41 @@ fn orc(program: &Program, mode: &str, level: u32, more: &[&str], task: &OsString
     command
 }
 
-/// Times whole processes. Each of `modes` gives a figure of its own name, and the peer gives all.
-pub(crate) fn first_result(subject: Subject, level: u32, modes: &'static [&'static str]) -> Job {
-    let (program, task) = (subject.program(), subject.short_task());
-    let ours =
-        modes.chunks(1).map(|mode| Side::timed(orc(&program, mode[0], level, &[], &task), mode));
-    let configurations =
-        [("default", "eager"), ("slab", "eager"), ("rtdyld", "eager"), ("lazy", "lazy")];
-    let peers = configurations.map(|(name, work)| {
-        let mut command = Command::new(&*PEER);
-        command.args([name, work, &level.to_string()]);
-        command.args(program.compile(Form::Bitcode)).arg(&task);
-        (name, Side::timed(command, modes))
-    });
-    let expected = program.native().arg(&task).succeed();
-    Job { ours: ours.collect(), peers: peers.into(), expected }
+/// Whole processes, in each mode.
+pub(crate) fn first_result(which: Real, level: u32, options: &[&str]) -> Job {
+    let (program, task) = (which.program(), which.short_task());
+    let ours = MODES.map(|mode| Side::new(mode, orc(&program, mode, level, options, &task)));
+    let files = program.compile(Form::Bitcode).into_iter().map(OsString::from);
+    let peers = peer_running(level, &files.chain([task.clone()]).collect::<Vec<_>>());
+    Job { ours: ours.into(), peers, expected: program.native().arg(&task).succeed() }
 }
 
 /// The same when an earlier process has filled a cache at level 2, against the peer at level 0.
-pub(crate) fn from_cache(subject: Subject, modes: &'static [&'static str]) -> Job {
-    let (program, task) = (subject.program(), subject.short_task());
-    let directory = program.compile(Form::Bitcode)[0].with_file_name("cache");
-    let option = format!("--cache={}", directory.display());
+pub(crate) fn from_cache(which: Real) -> Job {
+    let directory = which.program().compile(Form::Bitcode)[0].with_file_name("cache");
     // What another build of ours has left there would not be ours to measure.
-    DirectoryStore::open(&directory).and_then(|it| it.clear()).expect("a directory of our own");
-    let ours = modes.chunks(1).map(|mode| {
-        let mut command = orc(&program, mode[0], 2, &[&option], &task);
-        command.succeed();
-        Side::timed(command, mode)
-    });
-    Job { ours: ours.collect(), ..first_result(subject, 0, modes) }
+    empty_cache(&directory);
+    let ours = first_result(which, 2, &[&format!("--cache={}", directory.display())]).ours;
+    Job { ours: ours.into_iter().map(Side::primed).collect(), ..first_result(which, 0, &[]) }
 }
 
 /// The program times itself.
-pub(crate) fn warm_speed(subject: Subject, mode: &str) -> Job {
-    let repeat = (subject != Subject::LuaLong).then(|| own_file("drivers/repeat.c"));
-    let (program, task) = (subject.program().sources(repeat), subject.long_task());
+pub(crate) fn warm_speed(which: Real) -> Job {
+    let repeat = (which != Real::LuaLong).then(|| own_file("drivers/repeat.c"));
+    let (program, task) = (which.program().sources(repeat), which.long_task());
     let mut native = program.native();
     let expected = native.arg(&task).succeed();
-    let ours = vec![Side::new(orc(&program, mode, 2, &[], &task))];
-    Job { ours, peers: vec![("native", Side::new(native))], expected }
+    let ours = MODES.map(|mode| Side::new(mode, orc(&program, mode, 2, &[], &task)));
+    Job { ours: ours.into(), peers: vec![Side::new("native", native)], expected }
+}
+
+/// `orc` with its defaults on a tiny module, saying where the time goes.
+pub(crate) fn stages_of_tiny_module() -> Job {
+    let file = assembled("tiny-module", &generate::tiny_module());
+    let ours = MODES.map(|mode| {
+        let mut orc = orc_run();
+        orc.args(["--stats", "--mode", mode]).arg(&file);
+        Side::new(mode, orc)
+    });
+    Job { ours: ours.into(), peers: Vec::new(), expected: native(&file).succeed() }
 }

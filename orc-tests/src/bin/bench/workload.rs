@@ -5,24 +5,18 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use orc_tests::{Compiler, Form, Program, Run, build, build_binary, cached, own_file, real};
+use orc_tests::{Form, Program, Run, build, cached, real};
 
-use crate::programs::{self, Subject};
+use crate::job::{Job, OURS, PEER, Side};
+use crate::programs::{self, Real};
+use crate::untuned::Input;
 
-static OURS: LazyLock<PathBuf> = LazyLock::new(|| build_binary("orc-tests", "bench-ours"));
+/// The name of our side, where there is only one.
+pub(crate) const ONLY: &str = "ours";
 
 /// Both sides of the rows beside other Rust crates.
 static CRATES: LazyLock<PathBuf> =
     LazyLock::new(|| build("orc-tests", &["--bin=bench-crates", "--features=peers"]));
-
-/// The program that drives LLVM's ORC.
-pub(crate) static PEER: LazyLock<PathBuf> = LazyLock::new(|| {
-    let flags = |options: &[&str]| Command::new("llvm-config-22").args(options).succeed();
-    let mut clang = Command::new(Compiler::Clang.driver(true));
-    clang.arg("-O2").args(flags(&["--cxxflags"]).split_whitespace());
-    clang.arg(own_file("peer/orc_peer.cpp"));
-    cached("orc_peer", clang.args(flags(&["--ldflags", "--libs"]).split_whitespace()))
-});
 
 /// How many tiny objects must be able to live at once.
 pub(crate) const LIVE_OBJECTS: u32 = 1_000_000;
@@ -31,48 +25,46 @@ pub(crate) const LIVE_OBJECTS: u32 = 1_000_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Workload {
     Session,
-    Lookup { threads: u32 },
+    Lookup {
+        threads: u32,
+    },
     TinyObjects,
     LiveObjects,
-    Throws { objects: u32 },
+    Throws {
+        objects: u32,
+    },
     LinkSqlite,
     LinkLua,
-    TinyModules { level: u32 },
-    Inkwell { ours: &'static str, level: u32 },
+    TinyModules {
+        level: u32,
+    },
+    Inkwell {
+        ours: &'static str,
+        level: u32,
+    },
     Cranelift,
-    Units { shape: &'static str, count: u32 },
-    FirstCall { functions: u32 },
+    Units {
+        shape: &'static str,
+        count: u32,
+    },
+    FirstCall {
+        functions: u32,
+    },
     SqliteClosure,
-    ClosureAmong { functions: u32 },
-    FirstResult { subject: Subject, level: u32 },
-    FromCache { subject: Subject },
-    WarmSpeed { subject: Subject, mode: &'static str },
-}
-
-/// A workload, ready to run.
-pub(crate) struct Job {
-    pub(crate) ours: Vec<Side>,
-    /// By the name of the configuration.
-    pub(crate) peers: Vec<(&'static str, Side)>,
-    /// What a right run prints. Workloads that print nothing check their own results.
-    pub(crate) expected: String,
-}
-
-/// One process of a job.
-pub(crate) struct Side {
-    pub(crate) command: Command,
-    /// The figures that its whole time counts as, beside those that it reports.
-    pub(crate) timed_as: &'static [&'static str],
-}
-
-impl Side {
-    pub(crate) fn new(command: Command) -> Self {
-        Self::timed(command, &[])
-    }
-
-    pub(crate) fn timed(command: Command, timed_as: &'static [&'static str]) -> Self {
-        Self { command, timed_as }
-    }
+    ClosureAmong {
+        functions: u32,
+    },
+    FirstResult {
+        program: Real,
+        level: u32,
+    },
+    FromCache(Real),
+    WarmSpeed(Real),
+    Untuned(Input),
+    /// A smaller input of the same shape, which only we run.
+    Tenth(Input),
+    StagesOfTinyModule,
+    StagesOfSqlite,
 }
 
 impl Workload {
@@ -104,16 +96,15 @@ impl Workload {
             Self::FirstCall { functions } => Job::new("first-call", functions).without_peer(),
             Self::SqliteClosure => Job::closure(&real::sqlite(), "sqlite3_strglob"),
             Self::ClosureAmong { functions } => Job::new("closure-among", functions).without_peer(),
-            Self::FirstResult { subject, level: 0 } => {
-                programs::first_result(subject, 0, &["lazy"])
+            Self::FirstResult { program, level } => programs::first_result(program, level, &[]),
+            Self::FromCache(program) => programs::from_cache(program),
+            Self::WarmSpeed(program) => programs::warm_speed(program),
+            Self::Untuned(input) => input.job(),
+            Self::Tenth(input) => input.job().without_peer(),
+            Self::StagesOfTinyModule => programs::stages_of_tiny_module(),
+            Self::StagesOfSqlite => {
+                programs::first_result(Real::Sqlite, 2, &["--stats"]).without_peer()
             }
-            Self::FirstResult { subject, level } => {
-                programs::first_result(subject, level, &["eager", "lazy", "tiered"])
-            }
-            Self::FromCache { subject } => {
-                programs::from_cache(subject, &["eager", "lazy", "tiered"])
-            }
-            Self::WarmSpeed { subject, mode } => programs::warm_speed(subject, mode),
         }
     }
 
@@ -129,43 +120,33 @@ impl Job {
         let peers = ["default", "slab", "rtdyld"].map(|mode| {
             let mut command = Command::new(&*PEER);
             command.arg(mode);
-            (mode, Side::new(command))
+            Side::new(mode, command)
         });
-        let ours = vec![Side::new(Command::new(&*OURS))];
+        let ours = vec![Side::new(ONLY, Command::new(&*OURS))];
         Self { ours, peers: peers.into(), expected: String::new() }.arg(name).arg(count.to_string())
     }
 
     /// A workload of `bench-crates`, and the names of its sides.
     fn beside_crate(name: &str, ours: &str, peers: [&'static str; 2]) -> Self {
-        let side = |side| {
+        let command = |side| {
             let mut command = Command::new(&*CRATES);
             command.args([name, side]);
-            Side::new(command)
+            command
         };
-        let peers = peers.map(|peer| (peer, side(peer))).into();
-        Self { ours: vec![side(ours)], peers, expected: String::new() }
+        let peers = peers.map(|peer| Side::new(peer, command(peer))).into();
+        Self { ours: vec![Side::new(ONLY, command(ours))], peers, expected: String::new() }
     }
 
     /// A closure out of a program of one file. LLVM's own way to it says how large it must be.
     fn closure(program: &Program, entry: &str) -> Self {
-        let side = |name, count| {
+        let command = |name, count| {
             let mut command = Command::new(&*OURS);
             command.args([name, count]).args(program.compile(Form::Bitcode)).arg(entry);
-            Side::new(command)
+            command
         };
-        let mut peer = side("prune", "2");
+        let mut peer = Side::new("globaldce", command("prune", "2"));
         let expected = peer.command.succeed();
-        Self { ours: vec![side("closure", "200")], peers: vec![("globaldce", peer)], expected }
-    }
-
-    fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
-        let peers = self.peers.iter_mut().map(|(_, side)| side);
-        self.ours.iter_mut().chain(peers).for_each(|side| _ = side.command.arg(&argument));
-        self
-    }
-
-    fn without_peer(self) -> Self {
-        Self { peers: Vec::new(), ..self }
+        Self { ours: vec![Side::new(ONLY, command("closure", "200"))], peers: vec![peer], expected }
     }
 
     fn link(program: &Program, argument: &OsStr) -> Self {
