@@ -47,6 +47,7 @@ impl Unit for Box<dyn Unit> {
 
 /// Whether a piece of work is worth waking another thread for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Cost {
     /// Microseconds, like linking.
     Light,
@@ -79,12 +80,6 @@ impl Declaration {
     #[must_use]
     pub fn with_size(self, size: u64) -> Self {
         Self { size, ..self }
-    }
-
-    /// Sets the type.
-    #[must_use]
-    pub fn with_signature(self, signature: Signature) -> Self {
-        Self { signature: Some(signature), ..self }
     }
 }
 

@@ -69,6 +69,7 @@ pub struct Work {
 
 /// Whether anybody is waiting for a piece of work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Urgency {
     /// It is wanted now.
     #[default]

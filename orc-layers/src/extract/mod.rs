@@ -43,6 +43,7 @@ pub(crate) const WHOLE: &std::ffi::CStr = c"orc.whole";
 
 /// What becomes of a module's debug information.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum DebugInfo {
     /// Each piece gets the part that describes it.
     #[default]
@@ -179,6 +180,7 @@ impl<'a> Recipe<'a> {
 /// What is shared with other pieces has default visibility and is not `dso_local`, so that the
 /// pieces link at any distance.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Form {
     /// Declared, under its common name.
     Declaration,

@@ -34,6 +34,7 @@ static CHANNEL: OnceLock<Channel<Callback>> = OnceLock::new();
 
 /// How an executor reaches its JIT.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Transport {
     /// Standard input and output. The code gets in their place the streams that the JIT passes or,
     /// if those cannot reach this process, no input and standard error for its output.
