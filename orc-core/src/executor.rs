@@ -268,12 +268,17 @@ pub struct ProfiledLine {
 
 /// The exit handlers of one object. Dropping it runs those that have not run, newest first.
 pub trait ExitScope: Send + Sync + 'static {
-    /// Adds a destructor.
+    /// Adds a destructor, which is passed over unless the scope is [confirmed](Self::confirm).
     ///
     /// # Safety
     ///
     /// `function` must be safe to run for as long as the scope lives.
     unsafe fn defer(&self, function: Address) -> Result<(), ExecutorError>;
+
+    /// Says that the object's constructors have returned, so that there is something to destroy.
+    ///
+    /// A constructor that calls `exit` runs even unconfirmed destructors, as in a linked program.
+    fn confirm(&self) -> Result<(), ExecutorError>;
 
     /// Names the code that a pending destructor of a thread-local variable must keep alive.
     fn belongs_to(&self, code: WeakCode);

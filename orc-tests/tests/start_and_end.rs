@@ -1,5 +1,9 @@
 //! Every way that ELF has of running code before and after `main`.
 
+use std::cell::RefCell;
+
+use orc_jit::orc_core::Lookup;
+use orc_jit::{Jit, Object};
 use orc_tests::Fixture;
 
 const COMMON: &str = r#"
@@ -98,8 +102,13 @@ fn a_constructor_may_exit() {
         #include <stdlib.h>
         #include "say.h"
         SAY(handler)
-        __attribute__((constructor)) static void up(void) { atexit(handler); exit(0); }"#;
-    check(sources, "", "handler");
+        __attribute__((constructor)) static void up(void) { atexit(handler); exit(0); }
+        __attribute__((destructor)) SAY(down_a)
+        //- b.c
+        #include "say.h"
+        __attribute__((constructor)) SAY(up_b)
+        __attribute__((destructor)) SAY(down_b)"#;
+    check(sources, "", "handler down_b down_a");
 }
 
 #[test]
@@ -117,4 +126,78 @@ fn a_constructor_may_wait_for_a_thread() {
         #include <stdio.h>
         void *work(void *unused) { puts("thread"); return 0; }"#;
     check(sources, "", "thread main");
+}
+
+/// Each object needs the one before it. The second's constructor fails.
+const CHAIN: &str = "
+    //- first.c
+    void note(char);
+    int first;
+    __attribute__((constructor)) static void up(void) { note('A'); }
+    __attribute__((destructor)) static void down(void) { note('a'); }
+    //- second.c
+    void note(char), fail(void);
+    extern int first;
+    int *second = &first;
+    __attribute__((constructor)) static void up(void) { note('B'); fail(); }
+    __attribute__((destructor)) static void down(void) { note('b'); }
+    //- third.c
+    void note(char);
+    extern int *second;
+    int **third = &second;
+    __attribute__((constructor)) static void up(void) { note('C'); }
+    __attribute__((destructor)) static void down(void) { note('c'); }
+    //- fourth.c
+    void note(char);
+    extern int **third;
+    int ***fourth = &third;
+    __attribute__((destructor)) static void down(void) { note('d'); }";
+
+fn chain(note: extern "C" fn(u8)) -> Jit {
+    extern "C-unwind" fn fail() {
+        panic!("cannot go on");
+    }
+    let (fixture, jit) = (Fixture::new(CHAIN).build("$CC -c *.c"), Jit::new().unwrap());
+    jit.define_function("note", note).unwrap();
+    jit.define_function("fail", fail as extern "C-unwind" fn()).unwrap();
+    for name in ["first.o", "second.o", "third.o", "fourth.o"] {
+        // SAFETY: the objects are harmless.
+        unsafe { jit.add_object(Object::new(name, fixture.read(name))) }.unwrap();
+    }
+    jit
+}
+
+#[test]
+fn removal_destroys_only_what_was_constructed() {
+    thread_local!(static NOTES: RefCell<String> = RefCell::default());
+    extern "C" fn note(letter: u8) {
+        NOTES.with_borrow_mut(|notes| notes.push(letter.into()));
+    }
+    let jit = chain(note);
+    let message = jit.lookup("fourth").unwrap_err().to_string();
+    assert!(message.contains("second.o") && message.contains("cannot go on"), "{message}");
+    drop(jit);
+    assert_eq!(NOTES.take(), "ABa");
+
+    let jit = chain(note);
+    jit.dylib().lookup_all(Lookup::new().required("fourth").start_through(0)).unwrap();
+    drop(jit);
+    assert_eq!(NOTES.take(), "");
+}
+
+#[test]
+fn so_does_exit() {
+    extern "C" fn note(letter: u8) {
+        eprint!("<{}>", char::from(letter));
+    }
+    if std::env::var_os("IS_SECOND_RUN").is_some() {
+        let jit = chain(note);
+        jit.lookup("fourth").unwrap_err();
+        return std::mem::forget(jit);
+    }
+    let program = std::env::current_exe().unwrap();
+    let again = format!("$RUN '{}' --exact so_does_exit --nocapture", program.display());
+    let outcome = Fixture::new(COMMON).sh(&format!("IS_SECOND_RUN=1 RUST_BACKTRACE=0 {again}"));
+    let notes = outcome.stderr.split('<').filter_map(|it| Some(it.split_once('>')?.0));
+    assert_eq!(notes.filter(|it| it.len() == 1).collect::<String>(), "ABa", "{outcome}");
 }

@@ -104,6 +104,10 @@ impl ExitScope for NoHandlers {
         Ok(())
     }
 
+    fn confirm(&self) -> Result<(), ExecutorError> {
+        Ok(())
+    }
+
     fn belongs_to(&self, _: WeakCode) {}
 }
 

@@ -1,7 +1,8 @@
 //! Constructors and destructors.
 //!
 //! A native program's destructors run after every handler that it has passed to `atexit`, because
-//! the C library registered them first. So ours are registered before any constructor runs.
+//! the C library registered them first. So ours are registered before any constructor runs,
+//! and are confirmed when the object's own constructors have returned.
 
 use std::sync::{Arc, Weak};
 
@@ -66,10 +67,12 @@ impl Link {
             // SAFETY: see above.
             responsibility.on_start(RESOLVERS, move || unsafe { stubs.fill(&*executor) });
         }
+        let (mut last_priority, mut to_confirm) = (None, None);
         for section in self.input.sections.iter().filter(|section| section.is_loaded()) {
             let Some((phase, functions)) = self.functions_of(section) else { continue };
             match phase {
                 Phase::Construct { priority } => {
+                    last_priority = last_priority.max(Some(priority));
                     let executor = Arc::clone(executor);
                     // SAFETY: see above.
                     let run = move |function| unsafe { executor.run_constructor(function) };
@@ -81,6 +84,7 @@ impl Link {
                     let Some(scope) = self.loaded.exit_scope.as_ref().map(Arc::downgrade) else {
                         continue;
                     };
+                    to_confirm = Some(scope.clone());
                     let destructors = Destructors { scope, functions };
                     if matches!(section.role, Role::Fragment(_)) {
                         destructors.schedule_in_link_order(responsibility, &self.settings.program);
@@ -89,6 +93,10 @@ impl Link {
                     }
                 }
             }
+        }
+        if let Some(scope) = to_confirm {
+            let confirm = move || Ok(scope.upgrade().map_or(Ok(()), |scope| scope.confirm())?);
+            responsibility.on_start(last_priority.unwrap_or(Phase::UNNUMBERED), confirm);
         }
         Ok(())
     }

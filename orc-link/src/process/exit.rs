@@ -11,6 +11,8 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use orc_core::fork::Lock;
 #[cfg(target_os = "macos")]
@@ -82,6 +84,9 @@ impl Handler {
 struct Entries {
     native: Vec<usize>,
     overflow: Vec<u64>,
+    /// Each has a handler of its own, which is [`run_destructor`].
+    destructors: Vec<Address>,
+    is_confirmed: bool,
 }
 
 struct Registry {
@@ -119,6 +124,12 @@ impl Registry {
     fn take_overflow(&mut self, handle: Address) -> Option<Handler> {
         let ages = &mut self.scopes.get_mut(&handle)?.overflow;
         std::iter::from_fn(|| ages.pop()).find_map(|age| self.overflow.remove(&age))
+    }
+
+    /// The scope's newest destructor that has not had its turn, if it is to run.
+    fn take_destructor(&mut self, handle: Address) -> Option<Address> {
+        let entries = self.scopes.get_mut(&handle)?;
+        entries.destructors.pop().filter(|_| entries.is_confirmed || CONSTRUCTING.load(Relaxed) > 0)
     }
 
     /// Forgets a scope, unless its last handlers have registered more.
@@ -184,6 +195,26 @@ pub(super) unsafe extern "C" fn register(
     if is_kept { place_overflow() } else { unsafe { handler.add_to_native_list(handle) } }
 }
 
+/// How many constructors are running.
+static CONSTRUCTING: AtomicUsize = AtomicUsize::new(0);
+
+/// Runs `constructor`. If it calls `exit`, every destructor runs, as in a linked program.
+pub(super) fn while_constructing<R>(constructor: impl FnOnce() -> R) -> R {
+    CONSTRUCTING.fetch_add(1, Relaxed);
+    let result = constructor();
+    CONSTRUCTING.fetch_sub(1, Relaxed);
+    result
+}
+
+/// Holds a destructor's place in the C library's list, from which nothing can be taken back.
+extern "C" fn run_destructor(handle: *mut c_void) {
+    let destructor = REGISTRY.lock().take_destructor(Address::from_ptr(handle));
+    if let Some(function) = destructor {
+        // SAFETY: a destructor is in the registry only while its scope lives.
+        unsafe { Handler { function, argument: Address::NULL }.run() };
+    }
+}
+
 /// The handlers registered with one `__dso_handle`.
 pub(super) struct Scope {
     handle: Address,
@@ -198,18 +229,31 @@ impl Scope {
         REGISTRY.lock().scopes.entry(handle).or_default();
         Self { handle, claim: OnceLock::new() }
     }
+
+    fn update(&self, change: impl FnOnce(&mut Entries)) {
+        if let Some(entries) = REGISTRY.lock().scopes.get_mut(&self.handle) {
+            change(entries);
+        }
+    }
 }
 
 impl ExitScope for Scope {
     unsafe fn defer(&self, function: Address) -> Result<(), ExecutorError> {
-        // SAFETY: the caller vouches for the function, which may ignore the argument.
-        match unsafe { register(function.as_ptr(), std::ptr::null_mut(), self.handle.as_ptr()) } {
-            0 => Ok(()),
-            _ => Err(ExecutorError::System {
+        let handle = self.handle.as_ptr();
+        // SAFETY: the handler runs only `function`, which the caller vouches for.
+        if unsafe { register(run_destructor as *const c_void, handle, handle) } != 0 {
+            return Err(ExecutorError::System {
                 action: "register a destructor",
                 cause: io::Error::other("the process is out of memory or has finished exiting"),
-            }),
+            });
         }
+        self.update(|entries| entries.destructors.push(function));
+        Ok(())
+    }
+
+    fn confirm(&self) -> Result<(), ExecutorError> {
+        self.update(|entries| entries.is_confirmed = true);
+        Ok(())
     }
 
     fn belongs_to(&self, code: WeakCode) {
@@ -219,6 +263,8 @@ impl ExitScope for Scope {
 
 impl Drop for Scope {
     fn drop(&mut self) {
+        // This is no exit, even if some constructor is running.
+        self.update(|entries| entries.destructors.retain(|_| entries.is_confirmed));
         let newest = || REGISTRY.lock().take_overflow(self.handle);
         let mut had_overflow = false;
         loop {

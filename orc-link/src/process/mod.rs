@@ -206,7 +206,7 @@ impl Executor for InProcess {
 
     unsafe fn run_constructor(&self, function: Address) -> Result<(), ExecutorError> {
         // SAFETY: the caller vouches for the function.
-        unsafe { self.enter(function) }.map(drop)
+        exit::while_constructing(|| unsafe { self.enter(function) }).map(drop)
     }
 
     unsafe fn run_resolver(&self, resolver: Address) -> Result<Address, ExecutorError> {

@@ -133,7 +133,8 @@ impl Use {
         // SAFETY: as the caller promises, and the library stays until the scope has gone.
         let end = |destroy| unsafe {
             let scope = Scope::new(handle);
-            scope.defer(destroy).map(|()| scope).map_err(|error| error.to_string())
+            let deferred = scope.defer(destroy).and_then(|()| scope.confirm());
+            deferred.map(|()| scope).map_err(|error| error.to_string())
         };
         let ending = destroy.map(end).transpose()?;
         // After a mistake the library believes that it has been started, and is destroyed.

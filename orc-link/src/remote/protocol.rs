@@ -18,7 +18,7 @@ use serde_bytes::ByteBuf;
 use super::RemoteError;
 
 /// Both sides must have the same. It changes with any type in this file.
-pub(super) const VERSION: u32 = 3;
+pub(super) const VERSION: u32 = 4;
 
 /// The JIT's number for something that the executor holds. Since the JIT chooses it, it can be
 /// used before the executor has answered.
@@ -105,6 +105,9 @@ pub(super) enum Quick {
     Defer {
         scope: Handle,
         function: u64,
+    },
+    Confirm {
+        scope: Handle,
     },
     /// Answer: the block's number, as `u32`.
     CreateThreadLocals {

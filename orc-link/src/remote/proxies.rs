@@ -90,6 +90,10 @@ impl ExitScope for RemoteScope {
         self.0.connection.call(Quick::Defer { scope: self.0.handle, function: function.get() })
     }
 
+    fn confirm(&self) -> Result<(), ExecutorError> {
+        self.0.connection.call(Quick::Confirm { scope: self.0.handle })
+    }
+
     /// The executor sees to that by itself, by putting off what it is told to release.
     fn belongs_to(&self, _: WeakCode) {}
 }

@@ -84,6 +84,7 @@ fn a_scope_runs_its_own_handlers_newest_first() {
         let (first, second) = (Object::new(), Object::new());
         // SAFETY: the function is harmless.
         unsafe { first.scope.defer(Address::from_ptr(destructor as *const ())) }.unwrap();
+        first.scope.confirm().unwrap();
         for value in 1..count {
             first.at_exit(log, value);
             second.at_exit(log, count + value);

@@ -145,6 +145,10 @@ impl Holdings {
                 // SAFETY: as the caller promises.
                 answer(unsafe { scope.defer(Address::new(function)) }?)
             }),
+            Quick::Confirm { scope: handle } => self.with(handle, |holding| {
+                let Holding::Scope(scope, _) = holding else { return Err(bad_handle(handle)) };
+                answer(scope.confirm()?)
+            }),
             Quick::CreateThreadLocals { new, size, align } => {
                 let block = process.create_thread_locals(Extent { size, align })?;
                 let id = block.id();
