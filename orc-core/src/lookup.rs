@@ -90,6 +90,11 @@ impl Lookup {
         Self { start: StartPlan { last_priority: priority, ..self.start }, ..self }
     }
 
+    /// The names that were added as [`required`](Self::required), in order.
+    pub fn required_names(&self) -> impl Iterator<Item = &Name> {
+        self.wanted.iter().filter(|wanted| wanted.is_required()).map(|wanted| &wanted.name)
+    }
+
     pub(crate) fn names(&self) -> impl Iterator<Item = &Name> {
         self.wanted.iter().map(|wanted| &wanted.name)
     }

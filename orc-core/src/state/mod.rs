@@ -12,6 +12,7 @@ mod materialize;
 mod query;
 mod readiness;
 mod remove;
+mod search;
 mod sets;
 
 use std::collections::BTreeMap;

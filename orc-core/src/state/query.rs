@@ -1,16 +1,14 @@
-//! Lookups in progress: binding names to definitions, and waiting for those to get far enough.
+//! Lookups in progress, which wait for the definitions that a [search](super::search) has found.
 
 use std::mem::{replace, take};
 use std::task::{Poll, Waker};
 
 use super::generate::Turn;
 use super::{
-    Actor, DylibKey, Effect, Entry, GenerationKey, NodeKey, Order, QueryKey, Stage, State, Status,
-    Waiter,
+    Actor, DylibKey, Effect, GenerationKey, NodeKey, Order, QueryKey, Stage, State, Status, Waiter,
 };
 use crate::dispatch::scheduler::Job;
-use crate::dylib::Face;
-use crate::{Cost, Error, Flags, Name, Result, Scope, Set, Symbol, SymbolState, Urgency};
+use crate::{Cost, Error, Flags, Name, Result, Set, Symbol, SymbolState, Urgency};
 
 /// A symbol for each name, in order, and then one for each member of a set.
 pub(crate) type Outcome = Result<Vec<Option<Symbol>>>;
@@ -42,6 +40,10 @@ impl Wanted {
             asked: None,
         }
     }
+
+    pub(crate) fn is_required(&self) -> bool {
+        self.need == Need::Required
+    }
 }
 
 pub(crate) struct Query {
@@ -49,11 +51,11 @@ pub(crate) struct Query {
     pub(super) order: Order,
     pub(super) until: SymbolState,
     pub(super) urgency: Urgency,
-    members_of: Vec<Set>,
+    pub(super) members_of: Vec<Set>,
     /// Who cannot go on until this ends.
     pub(super) actor: Option<Actor>,
     /// The node that comes to depend on what is found.
-    dependent: Option<NodeKey>,
+    pub(super) dependent: Option<NodeKey>,
     /// When it began.
     pub(super) sequence: u64,
     /// The generator's work that this waits for.
@@ -98,40 +100,7 @@ impl Query {
     }
 }
 
-impl Entry {
-    pub(super) fn symbol(&self) -> Symbol {
-        let (value, code) = match &self.status {
-            Status::Ready { value, code } => (*value, code.clone()),
-            Status::Pending(pending) => (pending.value, None),
-            Status::Failed(_) => (None, None),
-        };
-        Symbol { flags: self.flags, value, signature: self.signature.clone(), code }
-    }
-
-    fn is_visible(&self, scope: Scope) -> bool {
-        scope == Scope::All || self.flags.contains(Flags::EXPORTED)
-    }
-}
-
 impl State {
-    pub(crate) fn exported_names(&self, face: &Face) -> Vec<Name> {
-        let symbols = self.dylibs.get(face.key).into_iter().flat_map(|dylib| &dylib.symbols);
-        let exported = symbols.filter(|(_, entry)| entry.is_visible(Scope::Exported));
-        exported.map(|(name, _)| name.clone()).collect()
-    }
-
-    /// The dylib's own definition of `name`, if a lookup would find it and have nothing to do.
-    pub(crate) fn ready_symbol(&mut self, face: &Face, name: &Name) -> Option<Symbol> {
-        let dylib = self.dylibs.get_mut(face.key)?;
-        let &(_, scope) = dylib.order.first().filter(|(first, _)| *first == face.key)?;
-        let entry = dylib.symbols.get_mut(name).filter(|entry| entry.is_visible(scope))?;
-        let Status::Ready { code, .. } = &entry.status else { return None };
-        code.as_ref().is_none_or(crate::Code::is_started).then(|| {
-            entry.requested = true;
-            entry.symbol()
-        })
-    }
-
     /// Begins a user's lookup. If `blocked` is given, its task is about to block on the result.
     pub(crate) fn begin_query(&mut self, mut query: Query, blocked: Option<Actor>) -> QueryKey {
         query.actor = blocked.filter(|&actor| self.suspension(actor).is_some_and(|s| s.is_none()));
@@ -190,81 +159,8 @@ impl State {
         key
     }
 
-    /// Binds every name, from the beginning: things may have changed while a generator ran.
-    pub(super) fn search(&mut self, key: QueryKey) {
-        let query = &mut self.queries[key];
-        query.wanted.iter_mut().for_each(|wanted| wanted.home = None);
-        let mut unbound = query.wanted.len();
-        for position in 0..query.order.len() {
-            let query = &mut self.queries[key];
-            let (home, scope) = query.order[position];
-            let Some(dylib) = self.dylibs.get(home) else { continue };
-            if dylib.symbols.is_empty() && dylib.generators.is_empty() {
-                continue;
-            }
-            for wanted in query.wanted.iter_mut().filter(|wanted| wanted.home.is_none()) {
-                if dylib.symbols.get(&wanted.name).is_some_and(|entry| entry.is_visible(scope)) {
-                    wanted.home = Some(home);
-                    unbound -= 1;
-                }
-            }
-            if unbound == 0 {
-                break;
-            }
-            if self.ask_generator(key, position) {
-                return;
-            }
-        }
-        self.add_members(key);
-        match self.obstacle(key) {
-            Some(error) => self.finish_query(key, Err(error)),
-            None => self.attach(key),
-        }
-    }
-
-    fn add_members(&mut self, key: QueryKey) {
-        let query = &mut self.queries[key];
-        for set in take(&mut query.members_of) {
-            for &(home, _) in query.order.iter() {
-                let Some(dylib) = self.dylibs.get_mut(home) else { continue };
-                let members = dylib.sets.get(&set).into_iter().flat_map(|set| set.values());
-                for name in members.cloned().collect::<Vec<_>>() {
-                    let started = matches!(&dylib.symbols[&name].status,
-                        Status::Ready { code, .. } if code.as_ref().is_none_or(|c| c.is_started()));
-                    if set == Set::Initializers && started {
-                        dylib.leave_set(&name);
-                    } else {
-                        query.wanted.push(Wanted {
-                            name,
-                            need: Need::Member,
-                            home: Some(home),
-                            asked: None,
-                        });
-                    }
-                }
-            }
-        }
-    }
-
-    /// Why the query must fail before it has anything materialized.
-    fn obstacle(&self, key: QueryKey) -> Option<Error> {
-        let query = &self.queries[key];
-        let missing = query.wanted.iter().filter(|w| w.home.is_none() && w.need == Need::Required);
-        let missing: Vec<_> = missing.map(|wanted| wanted.name.clone()).collect();
-        if !missing.is_empty() {
-            let needed_by = query.dependent.map(|node| self.nodes[node].origin.clone());
-            return Some(Error::Missing { names: missing.into(), needed_by });
-        }
-        query.wanted.iter().find_map(|wanted| {
-            match &self.dylibs[wanted.home?].symbols[&wanted.name].status {
-                Status::Failed(error) => Some(Error::clone(error)),
-                _ => None,
-            }
-        })
-    }
-
     /// Starts what the query needs, takes what is there already, and waits for the rest.
-    fn attach(&mut self, key: QueryKey) {
+    pub(super) fn attach(&mut self, key: QueryKey) {
         let query = &mut self.queries[key];
         let (count, until, urgency) = (query.wanted.len(), query.until, query.urgency);
         query.found = vec![None; count];
