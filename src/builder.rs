@@ -1,18 +1,15 @@
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock};
 
-use orc_core::{
-    Dispatcher, Executor, FailureHandler, Linker, NameFilter, Result, Session, ThreadPool,
-};
-#[cfg(feature = "llvm")]
-use orc_layers::Target;
-use orc_link::{Hook, InProcess, LinkListener, ObjectLinker};
+use orc_core::{Dispatcher, Executor, FailureHandler, NameFilter, Result, Session, ThreadPool};
+use orc_link::InProcess;
 
 use crate::Jit;
 #[cfg(feature = "llvm")]
-use crate::compiling::{Compilers, Steps, Tuning};
+use crate::compiling::{Steps, Tuning};
+use crate::linking::Linking;
 #[cfg(feature = "llvm")]
-use crate::modes::{Ground, Layers, Modes};
+use crate::modes::Modes;
 use crate::stack::Stack;
 use crate::tools::Tools;
 
@@ -27,11 +24,9 @@ pub struct Builder {
     dispatcher: Option<Arc<dyn Dispatcher>>,
     jobs: Option<NonZeroUsize>,
     executor: Option<Arc<dyn Executor>>,
-    linker: Option<Arc<dyn Linker>>,
-    hooks: Vec<Arc<dyn Hook>>,
-    pub(crate) listeners: Vec<Arc<dyn LinkListener>>,
+    pub(crate) linking: Linking,
     pub(crate) process_filter: Option<NameFilter>,
-    on_failure: FailureHandler,
+    pub(crate) on_failure: FailureHandler,
     pub(crate) tools: Tools,
     #[cfg(feature = "llvm")]
     pub(crate) tuning: Tuning,
@@ -59,17 +54,6 @@ impl Builder {
         Self { executor: Some(executor), tools: self.tools.for_real(), ..self }
     }
 
-    /// Links with `linker` instead of an [`ObjectLinker`]. It must link for the JIT's executor.
-    pub fn linker(self, linker: Arc<dyn Linker>) -> Self {
-        Self { linker: Some(linker), ..self }
-    }
-
-    /// Shows every link to `hook`, unless the [`linker`](Self::linker) is replaced.
-    pub fn hook(mut self, hook: Arc<dyn Hook>) -> Self {
-        self.hooks.push(hook);
-        self
-    }
-
     /// What becomes of a first call whose function cannot be produced. By default, the calling
     /// process prints the cause and aborts.
     pub fn on_failure(self, on_failure: FailureHandler) -> Self {
@@ -77,56 +61,19 @@ impl Builder {
     }
 
     /// Makes the JIT. For this process, that starts no thread, maps no memory and leaves LLVM alone.
-    pub fn build(self) -> Result<Jit> {
-        let executor = self.executor.unwrap_or_else(|| Arc::new(InProcess::new()));
+    ///
+    /// # Errors
+    ///
+    /// A [`BuildError`](crate::BuildError), or a target that LLVM does not know.
+    pub fn build(mut self) -> Result<Jit> {
+        let executor = self.executor.take().unwrap_or_else(|| Arc::new(InProcess::new()));
         let jobs = self.dispatcher.as_ref().map_or(*CORES, |_| NonZeroUsize::MIN);
         let jobs = self.jobs.unwrap_or(jobs);
-        #[cfg(feature = "llvm")]
-        let is_observed =
-            self.linker.is_some() || !self.hooks.is_empty() || self.tools.hooks().next().is_some();
-        let (linker, own_linker): (Arc<dyn Linker>, _) = match self.linker {
-            Some(linker) => (linker, None),
-            None => {
-                let linker = ObjectLinker::with_executor(Arc::clone(&executor));
-                let hooks = self.hooks.into_iter().chain(self.tools.hooks());
-                let linker = hooks.fold(linker, ObjectLinker::with_hook);
-                let linker = self.listeners.into_iter().fold(linker, ObjectLinker::with_listener);
-                let linker = Arc::new(linker);
-                (linker.clone(), Some(linker))
-            }
-        };
-        // Added objects keep their strings: sharing those would double the time of a link.
-        #[cfg(feature = "llvm")]
-        let module_linker = match own_linker.as_deref().filter(|_| self.tools.shares_strings()) {
-            Some(linker) => Arc::new(linker.clone().with_shared_strings()),
-            None => Arc::clone(&linker),
-        };
-        #[cfg(feature = "llvm")]
-        let compilers = {
-            let triple = executor.remote_triple().filter(|_| !self.tools.mirrors_host);
-            let target = triple.map_or(Ok(Target::host()), Target::new)?;
-            Arc::new(Compilers::new(target, &self.tuning, self.steps)?)
-        };
-        #[cfg(feature = "llvm")]
-        let Layers { top: modules, lazy, cached } = self.modes.layers(Ground {
-            executor: &executor,
-            linker: &module_linker,
-            compilers: &compilers,
-            on_failure: &self.on_failure,
-            jobs,
-            is_observed,
-        });
+        let linkers = self.linking.linkers(&executor, &self.tools)?;
         let stack = Stack {
             #[cfg(feature = "llvm")]
-            modules,
-            #[cfg(feature = "llvm")]
-            lazy,
-            #[cfg(feature = "llvm")]
-            cached,
-            #[cfg(feature = "llvm")]
-            compilers,
-            linker,
-            own_linker,
+            modules: self.module_layers(&executor, &linkers, jobs)?,
+            linkers,
             on_failure: self.on_failure,
         };
         let dispatcher = self.dispatcher.unwrap_or_else(|| Arc::new(ThreadPool::new(jobs)));

@@ -207,7 +207,7 @@ impl Builder {
 impl Jit {
     /// What modules are compiled for: triple, data layout, CPU and features.
     pub fn target(&self) -> &Target {
-        &self.stack.compilers.target
+        &self.stack.modules.compilers.target
     }
 
     /// An empty module with the target's triple and data layout, in a [pooled](Context::pooled)

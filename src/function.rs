@@ -82,6 +82,9 @@ impl<F: FunctionPointer> Function<F> {
 ///
 /// For a `#[repr(C)]` type of your own, an empty `impl` will do. Signatures that mention it are
 /// then not checked, since the C ABI may pass it in pieces.
+///
+/// References are not among these. A function that takes one is generic over its lifetime, which no
+/// [`FunctionPointer`] can be, and `&'static T` is seldom what is meant. Pass a pointer.
 pub trait Abi: 'static {
     /// What it is in a function's signature, if that is known.
     const TYPE: Option<ValueType> = None;

@@ -5,8 +5,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
-use orc_core::{Architecture, Error, Name, Object, Result};
+use orc_core::{Architecture, Bytes, Error, Name, Object, Result};
 #[cfg(feature = "llvm")]
 use orc_layers::Module;
 use orc_link::{Archive, FileKind, LibrarySearchError};

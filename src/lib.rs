@@ -7,14 +7,13 @@
 
 mod builder;
 #[cfg(feature = "llvm")]
-mod caching;
-#[cfg(feature = "llvm")]
 mod compiling;
 #[cfg(feature = "llvm")]
 pub mod conformance;
 mod function;
 mod input;
 mod jit;
+mod linking;
 #[cfg(all(feature = "llvm", any(test, doctest)))]
 mod manual;
 #[cfg(feature = "llvm")]
@@ -36,6 +35,7 @@ pub use builder::Builder;
 pub use function::{Abi, Function, FunctionError, FunctionPointer};
 pub use input::{Input, InputError};
 pub use jit::Jit;
+pub use linking::BuildError;
 #[cfg(feature = "llvm")]
 pub use modes::Mode;
 #[cfg(feature = "llvm")]

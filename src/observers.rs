@@ -52,7 +52,7 @@ impl<W: Write + Send + 'static> LinkListener for Log<W> {
 }
 
 /// Listeners are called on whichever thread did the work, and must not wait for a lookup. Those of
-/// objects hear nothing from a [`linker`](Self::linker) of your own.
+/// objects, and the log, do not go with a [`linker`](Self::linker) of your own.
 impl Builder {
     /// Calls `listener` for each module, or piece of one, that has been compiled.
     #[cfg(feature = "llvm")]
@@ -89,7 +89,7 @@ impl Builder {
     }
 
     fn listen(mut self, listener: Arc<dyn LinkListener>) -> Self {
-        self.listeners.push(listener);
+        self.linking.listeners.push(listener);
         self
     }
 }
@@ -98,6 +98,6 @@ impl Jit {
     /// The bytes of code and data that the JIT has linked and not yet freed. They are zero if its
     /// [linker](Builder::linker) was replaced.
     pub fn memory_usage(&self) -> MemoryUsage {
-        self.stack.own_linker.as_ref().map(|linker| linker.memory_usage()).unwrap_or_default()
+        self.stack.linkers.own.as_ref().map(|linker| linker.memory_usage()).unwrap_or_default()
     }
 }

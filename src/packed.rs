@@ -144,7 +144,7 @@ impl Jit {
         object: crate::Object,
         callee: &Symbol,
     ) -> Result<Symbol> {
-        let (interface, unit) = std::sync::Arc::clone(&self.stack.linker).unit(object)?;
+        let (interface, unit) = std::sync::Arc::clone(&self.stack.linkers.chosen).unit(object)?;
         let absolute = callee.value().map(|value| Absolute { value, flags: Flags::CALLABLE });
         let import = absolute.map(|it| (Name::new(PackedWrapper::CALLEE), it));
         // SAFETY: the wrapper has no constructors, and keeps the callee's code alive. It may call

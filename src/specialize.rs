@@ -23,7 +23,7 @@ impl Jit {
     /// See [`Jit`](Self#safety-of-adding-code). Fixed pointers must be valid whenever the code uses
     /// them.
     pub unsafe fn add_specialization(&self, unit: Finalized) -> Result<Specialized> {
-        let make = || Specializer::new(self.stack.modules.clone(), self.main.clone());
+        let make = || Specializer::new(self.stack.modules.top.clone(), self.main.clone());
         // SAFETY: the caller's promise.
         let code = unsafe { self.specializer.get_or_init(make).compile(self.session(), unit)? };
         Ok(Specialized { code, is_remote: self.executor.remote_triple().is_some() })

@@ -2,24 +2,18 @@
 
 use std::sync::Arc;
 
-use orc_core::{FailureHandler, Interface, Linker, Name, Object, Result, Unit};
+use orc_core::{FailureHandler, Interface, Lookup, Object, Result, Unit};
 #[cfg(feature = "llvm")]
 use orc_layers::Module;
-use orc_link::{MemberLoader, ObjectLinker};
+use orc_link::MemberLoader;
+
+use crate::linking::Linkers;
 
 #[derive(Clone)]
 pub(crate) struct Stack {
     #[cfg(feature = "llvm")]
-    pub(crate) modules: Arc<dyn orc_core::Layer<Module>>,
-    #[cfg(feature = "llvm")]
-    pub(crate) lazy: Option<Arc<orc_cod::LazyLayer>>,
-    #[cfg(feature = "llvm")]
-    pub(crate) cached: Option<Arc<orc_layers::cache::CacheLayer>>,
-    #[cfg(feature = "llvm")]
-    pub(crate) compilers: Arc<crate::compiling::Compilers>,
-    pub(crate) linker: Arc<dyn Linker>,
-    /// The same, unless it has been replaced.
-    pub(crate) own_linker: Option<Arc<ObjectLinker>>,
+    pub(crate) modules: crate::modes::ModuleLayers,
+    pub(crate) linkers: Linkers,
     pub(crate) on_failure: FailureHandler,
 }
 
@@ -41,28 +35,27 @@ impl Source {
 }
 
 impl Stack {
-    /// `module`, which will not be parsed for its symbols if there is a cache that knows them.
-    #[cfg(feature = "llvm")]
-    fn recalled<'a>(&self, module: &'a Module) -> Result<&'a Module> {
-        self.cached.iter().try_for_each(|layer| layer.recall_symbols(module)).map(|()| module)
-    }
-
     pub(crate) fn unit(&self, source: Source) -> Result<(Interface, Box<dyn Unit>)> {
         match source {
-            Source::Object(object) => self.linker.load(object),
+            Source::Object(object) => Arc::clone(&self.linkers.chosen).unit(object),
             #[cfg(feature = "llvm")]
-            Source::Module(module) => {
-                let interface = self.recalled(&module)?.interface()?;
-                Ok((interface, Box::new(orc_core::LayerUnit::new(self.modules.clone(), module))))
-            }
+            Source::Module(module) => self.modules.unit(module),
         }
     }
 
-    pub(crate) fn imports(&self, source: &Source) -> Result<Vec<Name>> {
+    /// The same, with what the unit will look up. Of a module, weak references are left out.
+    pub(crate) fn unit_with_imports(
+        &self,
+        source: Source,
+    ) -> Result<(Interface, Box<dyn Unit>, Lookup)> {
         match source {
-            Source::Object(object) => self.linker.imports(object),
+            Source::Object(object) => Arc::clone(&self.linkers.chosen).unit_with_imports(object),
             #[cfg(feature = "llvm")]
-            Source::Module(module) => self.recalled(module)?.needs(),
+            Source::Module(module) => {
+                let imports = self.modules.imports(&module)?;
+                let (interface, unit) = self.modules.unit(module)?;
+                Ok((interface, unit, imports))
+            }
         }
     }
 }

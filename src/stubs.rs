@@ -15,8 +15,7 @@ impl Jit {
     ///
     /// See [`Jit`](Self#safety-of-adding-code).
     pub unsafe fn add_lazy_object(&self, object: Object) -> Result<Tracker> {
-        let imports = self.stack.linker.references(&object)?;
-        let (interface, unit) = self.stack.unit(Source::Object(object))?;
+        let (interface, unit, imports) = self.stack.unit_with_imports(Source::Object(object))?;
         // SAFETY: the caller's promise.
         unsafe { self.add_lazy_unit(interface, unit, imports) }
     }

@@ -34,6 +34,19 @@ impl Tools {
         self.share_strings.unwrap_or(!self.debugger && !is_dry_run)
     }
 
+    /// The name of one that is on, for an error.
+    pub(crate) fn first_asked_for(&self) -> Option<&'static str> {
+        let tools = [
+            (self.debugger, "the debugger"),
+            (self.profiler, "the profiler"),
+            (self.symbolizer.is_some(), "the symbolizer"),
+            (self.assumed.is_some(), "a dry run for another process"),
+            #[cfg(feature = "llvm")]
+            (self.share_strings == Some(true), "sharing strings"),
+        ];
+        tools.into_iter().find_map(|(is_on, name)| is_on.then_some(name))
+    }
+
     pub(crate) fn hooks(&self) -> impl Iterator<Item = Arc<dyn orc_link::Hook>> + use<> {
         let hooks: [Option<Arc<dyn orc_link::Hook>>; _] = [
             self.debugger.then(|| Arc::new(Debugger) as _),
@@ -45,7 +58,7 @@ impl Tools {
     }
 }
 
-/// Like [`hook`](Self::hook), these have no effect on a [`linker`](Self::linker) of your own.
+/// These are [hooks](Self::hook), and so do not go with a [`linker`](Self::linker) of your own.
 impl Builder {
     /// Whether gdb is told about the code. By default, not.
     pub fn debugger(mut self, is_on: bool) -> Self {

@@ -102,7 +102,7 @@ impl Linker for SmallLinker {
         Ok(interface)
     }
 
-    fn references(&self, object: &Object) -> Result<Lookup> {
+    fn imports(&self, object: &Object) -> Result<Lookup> {
         let file = parse(object)?;
         let undefined = file.symbols().filter(|symbol| symbol.is_undefined());
         let names = undefined.filter_map(|symbol| symbol.name_bytes().ok().map(Name::new));

@@ -31,19 +31,24 @@ pub trait Linker: Layer<Object> {
         Ok((self.interface(&object)?, Box::new(LayerUnit::new(self, object))))
     }
 
-    /// What `object` needs and does not define, weak references aside.
+    /// All that linking `object` will look up. By default, that is not known.
     ///
-    /// This lets the members of a program's archives be chosen before any of it is linked, so that
-    /// they can still displace its weak definitions. Without it they are loaded on demand.
-    fn imports(&self, object: &Object) -> Result<Vec<Name>> {
+    /// A [`LazyUnit`](crate::LazyUnit) binds these in advance. The required ones choose the members
+    /// of a program's archives before any of it is linked, when those can still displace its weak
+    /// definitions. Otherwise members are loaded on demand.
+    fn imports(&self, object: &Object) -> Result<Lookup> {
         let _ = object;
-        Ok(Vec::new())
+        Ok(Lookup::new())
     }
 
-    /// All that linking `object` will look up: its [imports](Self::imports) and weak references.
-    /// A [`LazyUnit`](crate::LazyUnit) binds them in advance.
-    fn references(&self, object: &Object) -> Result<Lookup> {
-        Ok(self.imports(object)?.into_iter().collect())
+    /// [`unit`](Self::unit) and [`imports`](Self::imports), which a linker can tell from one reading.
+    fn unit_with_imports(
+        self: Arc<Self>,
+        object: Object,
+    ) -> Result<(Interface, Box<dyn Unit>, Lookup)> {
+        let imports = self.imports(&object)?;
+        let (interface, unit) = self.unit(object)?;
+        Ok((interface, unit, imports))
     }
 }
 

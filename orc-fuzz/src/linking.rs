@@ -37,7 +37,7 @@ fn report(outcome: Result<(), impl ToString>) {
 fn link_object(object: &Object, architecture: Architecture) -> Result<()> {
     let plain = Program::dry(DryRun::new(architecture), |linker| linker)?;
     let names = plain.add(object)?;
-    report(plain.linker.references(object).map(drop));
+    report(plain.linker.imports(object).map(drop));
     report(plain.dylib.lookup_all(everything(&names)).map(drop));
 
     let (map, symbolizer) = (Arc::new(LinkMap::new()), Symbolizer::new());

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use orc_core::fork::Lock;
 use orc_core::{
-    Cost, Error, Executor, Interface, Layer, Linker, Lookup, Memory, Name, Object, Responsibility,
+    Cost, Error, Executor, Interface, Layer, Linker, Lookup, Memory, Object, Responsibility,
     Result, Unit,
 };
 
@@ -114,6 +114,10 @@ impl ObjectLinker {
         }
         Ok(input)
     }
+
+    fn unit_of(&self, input: Input) -> (Interface, Box<dyn Unit>) {
+        (input.interface(), Box::new(ReadObject { settings: Arc::clone(&self.0), input }))
+    }
 }
 
 /// An object that has been read, and waits to be needed.
@@ -157,16 +161,21 @@ impl Linker for ObjectLinker {
     }
 
     fn unit(self: Arc<Self>, object: Object) -> Result<(Interface, Box<dyn Unit>)> {
+        Ok(self.unit_of(self.read(object)?))
+    }
+
+    fn imports(&self, object: &Object) -> Result<Lookup> {
+        Ok(link::imports_of(&self.read(object.clone())?))
+    }
+
+    fn unit_with_imports(
+        self: Arc<Self>,
+        object: Object,
+    ) -> Result<(Interface, Box<dyn Unit>, Lookup)> {
         let input = self.read(object)?;
-        Ok((input.interface(), Box::new(ReadObject { settings: Arc::clone(&self.0), input })))
-    }
-
-    fn imports(&self, object: &Object) -> Result<Vec<Name>> {
-        Ok(link::required_names(self.read(object.clone())?))
-    }
-
-    fn references(&self, object: &Object) -> Result<Lookup> {
-        Ok(link::references(self.read(object.clone())?))
+        let imports = link::imports_of(&input);
+        let (interface, unit) = self.unit_of(input);
+        Ok((interface, unit, imports))
     }
 }
 

@@ -68,8 +68,8 @@ impl Linker for Faulty {
         self.0.interface(object)
     }
 
-    fn references(&self, object: &Object) -> Result<Lookup> {
-        self.0.references(object)
+    fn imports(&self, object: &Object) -> Result<Lookup> {
+        self.0.imports(object)
     }
 }
 
@@ -80,7 +80,7 @@ fn faulty(emit: fn(ObjectLinker, Responsibility, Object)) -> Suite {
 #[test]
 fn a_linker_that_waits_before_it_resolves_is_caught() {
     let suite = faulty(|linker, responsibility, object| {
-        let imports = linker.references(&object).unwrap_or_default();
+        let imports = linker.imports(&object).unwrap_or_default();
         responsibility
             .lookup(imports, move |responsibility, _| linker.emit(responsibility, object));
     });

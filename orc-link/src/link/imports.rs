@@ -1,24 +1,20 @@
 //! Finding the symbols that an object needs from elsewhere.
 
-use orc_core::{Lookup, Name, Resolved, Responsibility, SymbolState};
+use orc_core::{Lookup, Resolved, Responsibility, SymbolState};
 use smallvec::SmallVec;
 
 use super::Link;
-use super::synthetic::synthesize;
+use super::synthetic::Supplied;
 use crate::input::{Binding, Input, Symbol, Usage};
 
-/// The names that would pull a member out of an archive.
-pub(crate) fn required_names(mut input: Input) -> Vec<Name> {
-    synthesize(&mut input);
-    let imports = input.symbols.iter().filter(|s| s.binding == Binding::Import && !s.is_weak());
-    imports.map(|symbol| input.name(&symbol.name)).collect()
-}
-
-/// A lookup of all the names that the object may need.
-pub(crate) fn references(mut input: Input) -> Lookup {
-    synthesize(&mut input);
+/// All that a link of `input` may look up.
+pub(crate) fn imports_of(input: &Input) -> Lookup {
     let imports = input.symbols.iter().filter(|symbol| symbol.binding == Binding::Import);
-    imports.fold(Lookup::new(), |lookup, symbol| add_reference(lookup, &input, symbol))
+    imports.fold(Lookup::new(), |lookup, symbol| match Supplied::named(input.text(&symbol.name)) {
+        None => add_reference(lookup, input, symbol),
+        Some(Supplied::Wrapper { function, .. }) => lookup.required(function),
+        Some(Supplied::Handle) => lookup,
+    })
 }
 
 fn add_reference(lookup: Lookup, input: &Input, symbol: &Symbol) -> Lookup {

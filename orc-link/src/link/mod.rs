@@ -22,7 +22,7 @@ mod unwind;
 use std::sync::Arc;
 
 pub(crate) use collected::Collections;
-pub(crate) use imports::{references, required_names};
+pub(crate) use imports::imports_of;
 use orc_core::{
     Address, Allocation, ExitScope, Registration, Resolved, Resource, Responsibility,
     ThreadLocalBlock, WeakCode,

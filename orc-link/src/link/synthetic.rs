@@ -10,45 +10,53 @@ use crate::input::{
 
 const HANDLE: &str = "__dso_handle";
 
-/// Functions that register a handler on behalf of the calling module, and what they come down to.
-const WRAPPERS: [(&str, &str, HandleArgument); 4] = [
-    ("atexit", "__cxa_atexit", HandleArgument::ThirdAfterNull),
-    ("at_quick_exit", "__cxa_at_quick_exit", HandleArgument::Second),
-    ("pthread_atfork", "__register_atfork", HandleArgument::Fourth),
-    ("_tlv_atexit", "__cxa_thread_atexit", HandleArgument::Third),
-];
+/// An import that the linker defines by itself.
+pub(super) enum Supplied {
+    Handle,
+    /// It registers a handler on behalf of the calling module, by passing the handle to `function`.
+    Wrapper {
+        function: &'static str,
+        argument: HandleArgument,
+    },
+}
 
-impl Link {
-    pub(super) fn synthesize(&mut self) {
-        self.handle = synthesize(&mut self.input);
+impl Supplied {
+    pub(super) fn named(name: &[u8]) -> Option<Self> {
+        let (function, argument) = match name {
+            b"atexit" => ("__cxa_atexit", HandleArgument::ThirdAfterNull),
+            b"at_quick_exit" => ("__cxa_at_quick_exit", HandleArgument::Second),
+            b"pthread_atfork" => ("__register_atfork", HandleArgument::Fourth),
+            b"_tlv_atexit" => ("__cxa_thread_atexit", HandleArgument::Third),
+            _ => return (name == HANDLE.as_bytes()).then_some(Self::Handle),
+        };
+        Some(Self::Wrapper { function, argument })
     }
 }
 
-/// Defines the imports that the linker supplies, and returns the handle if the object needs one.
-pub(super) fn synthesize(input: &mut Input) -> Option<u32> {
-    let mut handle = None;
-    let mut need_handle = |input: &mut Input| *handle.get_or_insert_with(|| add_handle(input));
-    for index in 0..input.symbols.len() {
-        if input.symbols[index].binding != Binding::Import {
-            continue;
+impl Link {
+    /// Defines the imports that are [`Supplied`], and gives the object a handle if it needs one.
+    pub(super) fn synthesize(&mut self) {
+        let Self { input, handle, .. } = self;
+        let mut need_handle = |input: &mut Input| *handle.get_or_insert_with(|| add_handle(input));
+        for index in 0..input.symbols.len() {
+            let symbol = &input.symbols[index];
+            if symbol.binding != Binding::Import {
+                continue;
+            }
+            let Some(supplied) = Supplied::named(input.text(&symbol.name)) else { continue };
+            let handle = need_handle(input);
+            let binding = match supplied {
+                Supplied::Handle => input.symbols[handle as usize].binding,
+                Supplied::Wrapper { function, argument } => {
+                    add_wrapper(input, function, argument, handle)
+                }
+            };
+            input.symbols[index] = Symbol::new(input.symbols[index].name.clone(), binding);
         }
-        let name = input.text(&input.symbols[index].name);
-        let wrapper = WRAPPERS.iter().find(|(wrapper, ..)| wrapper.as_bytes() == name);
-        let binding = if let Some(&(_, function, argument)) = wrapper {
-            let handle = need_handle(input);
-            add_wrapper(input, function, argument, handle)
-        } else if name == HANDLE.as_bytes() {
-            let handle = need_handle(input);
-            input.symbols[handle as usize].binding
-        } else {
-            continue;
-        };
-        input.symbols[index] = Symbol::new(input.symbols[index].name.clone(), binding);
+        if input.sections.iter().any(has_destructors) {
+            need_handle(input);
+        }
     }
-    if input.sections.iter().any(has_destructors) {
-        need_handle(input);
-    }
-    handle
 }
 
 fn has_destructors(section: &Section) -> bool {

@@ -76,7 +76,7 @@ impl Jit {
     }
 
     pub(crate) fn add_lazy(&self, object: &Object) -> Tracker {
-        self.add_lazy_importing(object, self.linker.references(object).unwrap())
+        self.add_lazy_importing(object, self.linker.imports(object).unwrap())
     }
 
     pub(crate) fn add_lazy_importing(&self, object: &Object, imports: Lookup) -> Tracker {

@@ -1,9 +1,9 @@
 use std::sync::{Arc, Mutex};
 
-use orc_jit::orc_core::BoxError;
+use orc_jit::orc_core::{Architecture, BoxError};
 use orc_jit::orc_link::hooks::{SectionId, SymbolId, WrongStage};
-use orc_jit::orc_link::{Link, LinkError, Stage};
-use orc_jit::{Address, Jit};
+use orc_jit::orc_link::{DryRun, Link, LinkError, ObjectLinker, Stage};
+use orc_jit::{Address, BuildError, Jit};
 use orc_tests::Fixture;
 
 use crate::support::{add, call, hooked, with_objects};
@@ -194,4 +194,27 @@ fn reading_stack_maps() {
     assert_eq!((bytes[0], word(16), word(32), word(40)), (3, function.get(), 1, 77));
     // SAFETY: the section is loaded for as long as the JIT lives.
     assert_eq!(unsafe { std::slice::from_raw_parts(address.as_ptr::<u8>(), bytes.len()) }, bytes);
+}
+
+#[test]
+fn what_another_linker_would_ignore_is_refused() {
+    let settings = [
+        ("a hook", hooked(|_, _| Ok(()))),
+        ("the debugger", Jit::builder().debugger(true)),
+        ("the profiler", Jit::builder().profiler(true)),
+        ("the symbolizer", Jit::builder().symbolizer(true)),
+        ("a dry run", Jit::builder().dry_run(DryRun::new(Architecture::AArch64))),
+        ("sharing strings", Jit::builder().share_strings(true)),
+        ("link listener", Jit::builder().on_linked(|_| ())),
+        ("link listener", Jit::builder().on_freed(|_| ())),
+        ("a log", Jit::builder().log(std::io::sink())),
+    ];
+    let linker = Arc::new(ObjectLinker::new());
+    for (name, builder) in settings {
+        let error = builder.linker(linker.clone()).build().unwrap_err();
+        assert!(matches!(error.cause(), Some(BuildError::ReplacedLinker { .. })), "{error}");
+        assert!(error.to_string().contains(name), "{error}");
+    }
+    let harmless = Jit::builder().debugger(false).share_strings(false).on_compiled(|_| ());
+    harmless.linker(linker).build().unwrap();
 }
