@@ -1,7 +1,7 @@
 //! A hash of a crate's source, for the keys of the code cache.
 //!
 //! A version number tells releases apart, but not the commits between them, nor a patched copy. The
-//! build scripts of `orc-layers` and `orc-cod` share this file.
+//! build script of `orc-cod` has this file through a link, which `cargo package` follows.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
