@@ -20,6 +20,9 @@ pub(crate) const ORDINARY_ATTRIBUTES: [&[u8]; 8] = [
     b"tune-cpu",
 ];
 
+/// The module flags that ask for hardened code.
+pub(crate) const HARDENING_FLAGS: [&str; 2] = ["cf-protection-branch", "kcfi"];
+
 /// Parts of the names of the CPU features that ask for hardened code.
 const HARDENING_FEATURES: [&str; 4] = ["retpoline", "lvi", "seses", "harden"];
 
@@ -44,7 +47,7 @@ pub(crate) fn take(ir: Ir<'_>, target: &Target) -> Constructs {
         found |= Constructs::STATEFUL;
     }
     if found.intersects(Constructs::SPECIAL | Constructs::STATEFUL)
-        || ["kcfi", "cf-protection-branch"].iter().any(|flag| ir.has_flag(flag))
+        || HARDENING_FLAGS.iter().any(|flag| ir.has_flag(flag))
         || !is_ordinary(target)
     {
         found |= !Constructs::STATEFUL;
@@ -53,14 +56,18 @@ pub(crate) fn take(ir: Ir<'_>, target: &Target) -> Constructs {
 }
 
 fn is_special(function: Function<'_>) -> bool {
-    static SPECIAL: LazyLock<[Attribute; 3]> = LazyLock::new(|| {
-        ["safestack", "speculative_load_hardening", "fn_ret_thunk_extern"].map(Attribute::named)
-    });
     function.has_body()
         && (function.has_metadata()
-            || SPECIAL.iter().any(|&attribute| function.has(attribute))
+            || has_hardening_attribute(function)
             || function.text_attribute_keys().any(|key| !ORDINARY_ATTRIBUTES.contains(&key))
             || hardens(&String::from_utf8_lossy(function.text_attribute("target-features"))))
+}
+
+pub(crate) fn has_hardening_attribute(function: Function<'_>) -> bool {
+    static HARDENING: LazyLock<[Attribute; 3]> = LazyLock::new(|| {
+        ["safestack", "speculative_load_hardening", "fn_ret_thunk_extern"].map(Attribute::named)
+    });
+    HARDENING.iter().any(|&attribute| function.has(attribute))
 }
 
 pub(crate) fn hardens(features: &str) -> bool {

@@ -63,31 +63,29 @@ impl LlvmCompiler {
     ///
     /// Those of [`compile`](Compiler::compile).
     pub fn compile_to_assembly(&self, module: Module) -> Result<Vec<u8>> {
-        let name = module.name().clone();
-        let module = module.into_ready()?;
-        let _span = tracing::info_span!("codegen", module = %name).entered();
-        let text = self.targeted(module, |machine, ir, target| {
-            adapt(ir, target);
-            machine.emit_assembly(ir)
-        });
-        text.map_err(|error| error.blame(name))
+        with_verified(module, |module| {
+            self.targeted(module, |machine, ir, target| {
+                adapt(ir, target);
+                machine.emit_assembly(ir)
+            })
+        })
     }
 
     /// Compiles `module`, unless `other` makes an object of it.
     pub(crate) fn compile_unless(&self, module: Module, other: OtherBackEnd) -> Result<Object> {
         let (name, meter) = (module.name().clone(), module.meter().cloned());
-        let module = module.into_ready()?;
-        let _span = tracing::info_span!("codegen", module = %name).entered();
-        let size = || module.enter(|ir| Ok(ir.count_instructions())).unwrap_or(0);
-        let metered = meter.map(|meter| (meter, size(), Instant::now()));
-        let bytes = self.generate(module, other).map_err(|error| error.blame(&name))?;
-        if let Some((meter, instructions, start)) = metered {
-            meter.record(|readings| {
-                readings.compile += start.elapsed();
-                readings.instructions += instructions;
-                readings.object_bytes += bytes.len();
-            });
-        }
+        let bytes = with_verified(module, |module| {
+            let Some(meter) = meter else { return self.generate(module, other) };
+            let instructions = module.enter(|ir| Ok(ir.count_instructions()))?;
+            let start = Instant::now();
+            self.generate(module, other).inspect(|bytes| {
+                meter.record(|readings| {
+                    readings.compile += start.elapsed();
+                    readings.instructions += instructions;
+                    readings.object_bytes += bytes.len();
+                });
+            })
+        })?;
         Ok(Object::new(name, bytes))
     }
 
@@ -121,6 +119,17 @@ impl LlvmCompiler {
             })
         })
     }
+}
+
+/// Has `generate` make code of `module`, and times it and blames it under the module's name.
+fn with_verified(
+    module: Module,
+    generate: impl FnOnce(OwnedModule) -> Result<Vec<u8>, Error>,
+) -> Result<Vec<u8>> {
+    let name = module.name().clone();
+    let module = module.into_ready()?;
+    let _span = tracing::info_span!("codegen", module = %name).entered();
+    generate(module).map_err(|error| error.blame(name))
 }
 
 fn adapt(ir: Ir<'_>, target: &Target) {

@@ -8,9 +8,8 @@ use super::{Result, require};
 use crate::llvm::{Attribute, Function, Global, Ir, Kind};
 use crate::{CodeModel, Target, census};
 
-/// Flags that ask something of every function.
-const DEMANDING_FLAGS: [&str; 4] =
-    ["cf-protection-branch", "kcfi", "override-stack-alignment", "function_return_thunk_extern"];
+/// Flags that ask something of every function, besides those that the census knows.
+const DEMANDING_FLAGS: [&str; 2] = ["override-stack-alignment", "function_return_thunk_extern"];
 
 /// String attributes that only optimisers read, besides those that the census knows.
 const HINTS: [&[u8]; 9] = [
@@ -37,7 +36,8 @@ pub(super) fn check_target(target: &Target) -> Result<()> {
 pub(super) fn check_module(ir: Ir<'_>) -> Result<()> {
     require(ir.assembly().is_empty(), "module-level assembly")?;
     require(!ir.has_named_metadata("llvm.dbg.cu"), "debug information")?;
-    require(!DEMANDING_FLAGS.iter().any(|flag| ir.has_flag(flag)), "a module flag")?;
+    let mut flags = census::HARDENING_FLAGS.iter().chain(&DEMANDING_FLAGS);
+    require(!flags.any(|flag| ir.has_flag(flag)), "a module flag")?;
     ir.globals().filter(|global| global.is_emitted()).try_for_each(check_definition)
 }
 
@@ -59,15 +59,12 @@ fn check_definition(global: Global<'_>) -> Result<()> {
 }
 
 fn check_function(function: Function<'_>) -> Result<()> {
-    static DEMANDING: LazyLock<[Attribute; 11]> = LazyLock::new(|| {
+    static DEMANDING: LazyLock<[Attribute; 8]> = LazyLock::new(|| {
         [
             "alignstack",
-            "fn_ret_thunk_extern",
             "naked",
             "noimplicitfloat",
-            "safestack",
             "shadowcallstack",
-            "speculative_load_hardening",
             "ssp",
             "sspreq",
             "sspstrong",
@@ -78,6 +75,7 @@ fn check_function(function: Function<'_>) -> Result<()> {
     let is_known = |key| census::ORDINARY_ATTRIBUTES.contains(&key) || HINTS.contains(&key);
     require(function.is_called_like_c(), "a calling convention")?;
     require(!function.has_extras() && !function.has_metadata(), "data attached to a function")?;
+    require(!census::has_hardening_attribute(function), "hardening")?;
     require(!DEMANDING.iter().any(|&attribute| function.has(attribute)), "an attribute")?;
     require(function.text_attribute_keys().all(is_known), "an attribute")?;
     require(
