@@ -7,8 +7,8 @@ use orc_core::{Declaration, Error, Flags, Interface, Name, Responsibility, Resul
 use orc_layers::Module;
 use orc_layers::extract::{Form, GlobalId, GlobalKind, Linkage, Recipe};
 
+use super::LazyModule;
 use super::calls::Route;
-use super::{LazyModule, counters};
 use crate::anatomy::is_function;
 use crate::names::with_suffix;
 use crate::piece::{Piece, SMALL_CALLEE};
@@ -217,7 +217,7 @@ impl Job {
                 module.state(function).can_move_up.store(true, Relaxed);
                 if let MoveUp::After(count) = self.plan_for(lease, function)? {
                     module.start_counting(function, count)?;
-                    counters::add(&module, &mut extracted, function)?;
+                    module.add_counting(&mut extracted, function)?;
                     counted.push(function);
                 }
             }

@@ -159,9 +159,9 @@ impl LazyModule {
     /// # Safety
     ///
     /// What it stands for must outlive the annex.
-    pub(super) unsafe fn define_helper(&self, name: &str, value: Absolute) -> Result<()> {
+    pub(super) unsafe fn define_helper(&self, name: &Name, value: Absolute) -> Result<()> {
         // SAFETY: as the caller promises.
-        match unsafe { self.annex.define_absolutes([(Name::new(name), value)], None) } {
+        match unsafe { self.annex.define_absolutes([(name.clone(), value)], None) } {
             Ok(()) | Err(Error::Duplicate { .. }) => Ok(()),
             Err(error) => Err(error),
         }

@@ -24,6 +24,7 @@ mod draft;
 mod edits;
 mod meter;
 mod outline;
+mod tiers;
 
 pub use draft::{Draft, Joiner};
 pub use edits::{Constant, EditError};
@@ -34,6 +35,7 @@ pub use outline::{
     Call, Contents, Entry, GlobalId, GlobalKind, Inlining, Linkage, Note, NoteId, NoteKind,
     Outline, Strength, Structure,
 };
+pub use tiers::{Via, count_runs, reroute_calls};
 
 use crate::llvm::Source;
 use crate::{Context, Module};
