@@ -197,7 +197,7 @@ fn so_does_exit() {
     }
     let program = std::env::current_exe().unwrap();
     let again = format!("$RUN '{}' --exact so_does_exit --nocapture", program.display());
-    let outcome = Fixture::new(COMMON).sh(&format!("IS_SECOND_RUN=1 RUST_BACKTRACE=0 {again}"));
+    let outcome = Fixture::new(COMMON).sh(&format!("env IS_SECOND_RUN=1 RUST_BACKTRACE=0 {again}"));
     let notes = outcome.stderr.split('<').filter_map(|it| Some(it.split_once('>')?.0));
     assert_eq!(notes.filter(|it| it.len() == 1).collect::<String>(), "ABa", "{outcome}");
 }
