@@ -214,12 +214,18 @@ fn what_cannot_be_a_cache_is_refused() {
     run("--cache open").refuses(&["open", "other users"]);
     run("--cache run.c").refuses(&["cache directory run.c"]);
     run("--cache cache --cache-limit much").refuses(&["size"]);
-    for url in ["redis://:hunter2@127.0.0.1:x", "redis:/:hunter2@x", "redis:hunter2@x"] {
+    let mistyped = "redis:/:hunter2@x redis:hunter2@x redis//:hunter2@x redis/me:hunter2@x \
+                    //:hunter2@x redis//hunter2@x redis+unix//socket?pass=hunter2";
+    for url in mistyped.split(' ').chain(["redis://:hunter2@127.0.0.1:x"]) {
         let key = "env -u ORC_CACHE_KEY_FILE ORC_CACHE_KEY=0123456789abcdef $RUN \"$ORC\"";
         for command in [format!("run --cache {url} {INPUTS}"), format!("cache info {url}")] {
             let outcome = fixture.sh(&format!("{key} {command}"));
             outcome.refuses(&["URL|features redis"]);
             assert!(!outcome.stderr.contains("hunter2"), "{outcome}");
         }
+    }
+    fixture.sh("find . -path '*hunter2*'").prints("");
+    for directory in ["./a:b@c", "redis/cache", "me@home", "work//cache"] {
+        fixture.orc(&format!("cache info {directory}")).prints("0 entries, 0 bytes\n");
     }
 }

@@ -37,11 +37,19 @@ fn size(text: &str) -> Result<u64, &'static str> {
     size.ok_or("expected a size such as 500M")
 }
 
-/// A mistyped URL counts too, or its password would become the name of a directory.
+/// A mistyped URL counts too, or its password would become the name of a directory. A path that
+/// starts with `./`, `../` or a single `/` never does.
 fn is_url(place: &OsStr) -> bool {
-    place.to_string_lossy().split_once(':').is_some_and(|(scheme, rest)| {
-        !scheme.contains('/') && (rest.starts_with('/') || rest.contains('@'))
-    })
+    let place = place.to_string_lossy();
+    let (first, rest) = place.split_once('/').unwrap_or((&place, ""));
+    let has_two_slashes = rest.starts_with('/');
+    if matches!(first, "." | "..") || first.is_empty() && !has_two_slashes {
+        return false;
+    }
+    let has_password = place.split_once(':').is_some_and(|(_, rest)| rest.contains('@'));
+    let schemes = ["redis", "rediss", "redis+unix", "valkey", "valkeys", "valkey+unix"];
+    let scheme = first.trim_end_matches(|it: char| it.is_ascii_punctuation()).to_lowercase();
+    has_password || first.ends_with(':') || has_two_slashes && schemes.contains(&&*scheme)
 }
 
 impl Caching {
