@@ -8,12 +8,15 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::{Arc, Weak};
 
 use super::STACK_SIZE;
+use crate::fork;
 
 /// A thread from [`spawn_deaf`](crate::process::spawn_deaf). It goes on if this is dropped.
 #[derive(Debug)]
 pub struct Thread {
     /// Neither joined nor detached.
     id: libc::pthread_t,
+    /// The [`fork::generation`] that it runs in.
+    generation: u64,
     running: Weak<()>,
 }
 
@@ -25,7 +28,7 @@ struct Start {
 
 impl Thread {
     pub(super) fn start(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<Self> {
-        let token = Arc::new(());
+        let (token, generation) = (Arc::new(()), fork::generation());
         let running = Arc::downgrade(&token);
         let start = Start { name: CString::new(name)?, body: Box::new(body), _running: token };
         let (mut attributes, mut id) = (MaybeUninit::uninit(), MaybeUninit::uninit());
@@ -41,13 +44,21 @@ impl Thread {
                 });
             libc::pthread_attr_destroy(attributes);
             created.inspect_err(|_| drop(Box::from_raw(start)))?;
-            Ok(Self { id: id.assume_init(), running })
+            Ok(Self { id: id.assume_init(), generation, running })
         }
     }
 
-    /// Waits for the thread to end, unless it is the caller.
+    /// In the child of a `fork`, the C library frees what `id` stands for, or gives it to another.
+    fn is_in_this_process(&self) -> bool {
+        self.generation == fork::generation()
+    }
+
+    /// Waits for the thread to end, unless it is the caller or was left behind by a `fork`.
     pub fn join(self) {
-        // SAFETY: the thread has been neither joined nor detached.
+        if !self.is_in_this_process() {
+            return;
+        }
+        // SAFETY: the thread is this process's, and has been neither joined nor detached.
         if unsafe { libc::pthread_equal(self.id, libc::pthread_self()) } == 0 {
             let mut this = ManuallyDrop::new(self);
             this.running = Weak::new();
@@ -63,8 +74,10 @@ impl Thread {
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        // SAFETY: the thread has been neither joined nor detached.
-        unsafe { libc::pthread_detach(self.id) };
+        if self.is_in_this_process() {
+            // SAFETY: the thread is this process's, and has been neither joined nor detached.
+            unsafe { libc::pthread_detach(self.id) };
+        }
     }
 }
 

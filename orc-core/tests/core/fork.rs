@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 
+use orc_core::process;
+
 use crate::fixture::*;
 
 /// Runs `child` in a forked process, and says whether it returned.
@@ -104,4 +106,18 @@ fn the_child_does_not_wait_for_a_unit_or_an_initializer_whose_thread_was_blocked
             assert!(went_on);
         });
     });
+}
+
+#[test]
+fn a_handle_from_before_the_fork_leaves_the_childs_threads_alone() {
+    for let_go in [drop, process::Thread::join] {
+        let mut stale = Some(process::spawn_deaf("stale", || ()).unwrap());
+        assert!(succeeds_in_child(|| {
+            // These get the stacks of the parent's threads, and with those their identities.
+            let start = |_| thread::Builder::new().stack_size(process::STACK_SIZE).spawn(|| ());
+            let own: Vec<_> = (0..64).map(start).collect();
+            stale.take().map(let_go).unwrap();
+            own.into_iter().for_each(|thread| thread.unwrap().join().unwrap());
+        }));
+    }
 }
