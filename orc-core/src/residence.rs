@@ -2,13 +2,27 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 /// Keeps `dlclose` from unmapping the shared library that this crate is part of, if it is in one.
 ///
-/// Call it before handing the process a pointer to a function that cannot be taken back. It takes
-/// the loader's lock, so no [`Lock`](crate::fork::Lock) may be held.
+/// Call it before handing the process a pointer to a function that cannot be taken back, or making
+/// what may start a thread that nobody joins. Making a [`Session`](crate::Session) does. The first
+/// call takes the loader's lock, so no [`Lock`](crate::fork::Lock) may be held.
+#[inline]
 pub fn stay_loaded() {
-    let Some(ours) = file_containing(stay_loaded as *const c_void) else { return };
+    // Not a `Once`: a thread that waited for another might hold the loader's lock.
+    static IS_PINNED: AtomicBool = AtomicBool::new(false);
+    if !IS_PINNED.load(Acquire) {
+        pin();
+        IS_PINNED.store(true, Release);
+    }
+}
+
+#[cold]
+fn pin() {
+    let Some(ours) = file_containing(pin as *const c_void) else { return };
     // The loader knows the executable only by `argv[0]`, and would search for a file of that name.
     #[cfg(target_os = "linux")]
     {

@@ -40,6 +40,8 @@ impl Session {
 
     /// A session whose work runs where `dispatcher` says.
     pub fn with_dispatcher(dispatcher: Arc<dyn Dispatcher>) -> Self {
+        // A spare thread, or one that has left a pool, may outlive the session by a moment.
+        crate::process::stay_loaded();
         let scheduler = Scheduler::new(dispatcher);
         let shared = Shared {
             state: Lock::default(),

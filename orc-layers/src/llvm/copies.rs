@@ -4,15 +4,17 @@
 //! copy to use LLVM looks after those for all of them. The others find it through LLVM's own table
 //! of symbols.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, PoisonError};
 
 use llvm_sys::support::{LLVMAddSymbol, LLVMSearchForAddressOfSymbol};
+use llvm_sys::target::LLVM_InitializeAllTargetInfos;
 
 use super::fatal::{self, Escape};
+use super::shim;
 
 /// What the first copy does for all. Each function is called inside the caller's
 /// [`uninterrupted`](orc_core::fork::uninterrupted), so its locks are free in a child process.
@@ -34,19 +36,28 @@ static OURS: Keeper = Keeper { arrive: fatal::arrive, depart: fatal::depart, reg
 pub(super) fn keeper() -> &'static Keeper {
     static FOUND: AtomicPtr<Keeper> = AtomicPtr::new(ptr::null_mut());
     if FOUND.load(Acquire).is_null() {
-        // Others may come to call this copy. Doing it first keeps the search and the addition close.
+        // Others may come to call this copy, and LLVM keeps a record of the election in it.
         orc_core::process::stay_loaded();
-        // SAFETY: the name is a C string, and LLVM only stores the address.
-        let found = unsafe {
-            if LLVMSearchForAddressOfSymbol(NAME.as_ptr()).is_null() {
-                LLVMAddSymbol(NAME.as_ptr(), ptr::from_ref(&OURS).cast_mut().cast());
-            }
-            LLVMSearchForAddressOfSymbol(NAME.as_ptr())
-        };
-        FOUND.store(found.cast(), Release);
+        // SAFETY: this copy stays loaded, and the shim is never given another function.
+        FOUND.store(unsafe { shim::orc_create_once(elect) }.cast(), Release);
     }
     // SAFETY: it is the static variable of a copy that stays loaded.
     unsafe { &*FOUND.load(Acquire) }
+}
+
+/// Finds the keeper, which is this copy if there is none. No other copy does so meanwhile.
+extern "C" fn elect() -> *mut c_void {
+    // SAFETY: the name is a C string, and LLVM only stores the address. While there is no keeper,
+    // no thread of any copy is in LLVM to read the list of targets.
+    unsafe {
+        if LLVMSearchForAddressOfSymbol(NAME.as_ptr()).is_null() {
+            // LLVM puts a target on its list before filling it in, and reads that list with no
+            // lock. So all are listed now, and only their back ends are left until they are wanted.
+            LLVM_InitializeAllTargetInfos();
+            LLVMAddSymbol(NAME.as_ptr(), ptr::from_ref(&OURS).cast_mut().cast());
+        }
+        LLVMSearchForAddressOfSymbol(NAME.as_ptr())
+    }
 }
 
 extern "C" fn register(targets: extern "C" fn()) {

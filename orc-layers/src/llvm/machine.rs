@@ -257,7 +257,7 @@ fn find_target(triple: &CStr) -> Option<LLVMTargetRef> {
             let (mut target, mut message) = (ptr::null_mut(), ptr::null_mut());
             let failed = LLVMGetTargetFromTriple(triple.as_ptr(), &mut target, &mut message) != 0;
             shim::take_message(message);
-            (!failed).then_some(target)
+            (!failed && LLVMTargetHasTargetMachine(target) != 0).then_some(target)
         };
         let has_native = HAS_NATIVE.get_or_init(|| {
             (keeper().register)(register_native);
@@ -272,7 +272,8 @@ fn find_target(triple: &CStr) -> Option<LLVMTargetRef> {
 }
 
 extern "C" fn register_native() {
-    // SAFETY: registering twice is harmless, and the keeper lets one thread do it at a time.
+    // SAFETY: the keeper has listed every target, and lets one thread fill them in at a time. For
+    // one that is in use already, that stores the values that it has.
     unsafe {
         LLVM_InitializeNativeTarget();
         LLVM_InitializeNativeAsmPrinter();
@@ -283,7 +284,6 @@ extern "C" fn register_native() {
 extern "C" fn register_all() {
     // SAFETY: likewise.
     unsafe {
-        LLVM_InitializeAllTargetInfos();
         LLVM_InitializeAllTargets();
         LLVM_InitializeAllTargetMCs();
         LLVM_InitializeAllAsmPrinters();

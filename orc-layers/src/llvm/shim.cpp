@@ -18,6 +18,7 @@
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/PassInfo.h"
+#include "llvm/Support/ManagedStatic.h"
 #include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Target/TargetMachine.h"
@@ -114,6 +115,13 @@ void orc_set_fatal_handler(fatal_error_handler_t handler, void *data) {
 void orc_set_allocation_handler(fatal_error_handler_t handler, void *data) {
   remove_bad_alloc_error_handler();
   install_bad_alloc_error_handler(handler, data);
+}
+
+void *orc_create_once(void *(*create)()) {
+  static struct : ManagedStaticBase {
+    void *get(void *(*create)()) { return RegisterManagedStatic(create, [](void *) {}), Ptr.load(); }
+  } once;
+  return once.get(create);
 }
 
 void orc_swap_once_state([[maybe_unused]] void **state) {

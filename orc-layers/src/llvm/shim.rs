@@ -54,6 +54,9 @@ unsafe extern "C" {
     pub(super) fn orc_set_fatal_handler(handler: Option<FatalHandler>, data: *mut c_void);
     /// Replaces the handler of failed allocations.
     pub(super) fn orc_set_allocation_handler(handler: Option<FatalHandler>, data: *mut c_void);
+    /// What `create` returned when it was first passed. It runs under the lock of LLVM's own static
+    /// variables, which all users of that LLVM share. This library must never be unloaded after.
+    pub(super) fn orc_create_once(create: extern "C" fn() -> *mut c_void) -> *mut c_void;
     /// Exchanges the thread-local variables through which libstdc++'s `call_once` passes its work.
     pub(super) fn orc_swap_once_state(state: &mut [*mut c_void; 2]);
     /// The head of this thread's list of notes for crash reports, which lives on its stack.

@@ -1,6 +1,6 @@
 //! Living in someone else's process: its threads, its forks, its memory and its use of LLVM.
 
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 
@@ -8,6 +8,7 @@ use orc_layers::llvm_sys::error_handling::{
     LLVMInstallFatalErrorHandler, LLVMResetFatalErrorHandler,
 };
 use orc_layers::llvm_sys::target::LLVMCreateTargetData;
+use orc_layers::llvm_sys::target_machine::LLVMGetTargetFromName;
 use orc_layers::{Context, Error, Level};
 
 use crate::modules::returning;
@@ -81,6 +82,16 @@ fn memory_stays_flat() {
         let before = rounds(100);
         let growth = rounds(1000).saturating_sub(before);
         assert!(growth < 64 << 10, "grew by {growth} bytes");
+    });
+}
+
+#[test]
+fn the_list_of_targets_never_grows_under_another_thread() {
+    silently(|| {
+        // SAFETY: the name is a C string, and no other thread is using LLVM.
+        let is_listed = |name: &CStr| unsafe { !LLVMGetTargetFromName(name.as_ptr()).is_null() };
+        Context::new().with_raw(|_| ()).unwrap();
+        assert!(is_listed(c"aarch64") && is_listed(c"x86-64"));
     });
 }
 

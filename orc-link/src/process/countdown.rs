@@ -54,6 +54,8 @@ pub(super) struct Watched(Arc<Counter>);
 
 impl Watched {
     pub(super) fn new(count: u64, on_zero: OnZero) -> Self {
+        // The watcher outlives the last counter by a moment.
+        orc_core::process::stay_loaded();
         let mut watch = WATCH.lock();
         watch.counters += 1;
         watch.start();
@@ -122,6 +124,7 @@ impl Watch {
     fn collect(&mut self) {
         let mut next = EXPIRED.swap(std::ptr::null_mut(), Acquire);
         // SAFETY: before a counter is freed, it is taken off the list under the lock that we hold.
+        // By then nothing is counting, so nothing can put it back.
         while let Some(counter) = unsafe { next.as_ref() } {
             self.due.push_back(Arc::clone(&counter.on_zero));
             next = counter.earlier.load(Relaxed);

@@ -65,6 +65,8 @@ impl Connection {
         [input, output]: [File; 2],
         child: Option<Child>,
     ) -> Result<(Self, Description), RemoteError> {
+        // Nobody joins the listener.
+        orc_core::process::stay_loaded();
         let channel = Channel::new(output);
         let shared = Arc::new(Shared { channel, child, services: Mutex::default() });
         let listener = Arc::clone(&shared);

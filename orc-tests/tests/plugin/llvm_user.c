@@ -17,6 +17,14 @@ static void on_fatal_error(const char *reason) {
   _exit(7);
 }
 
+// The first plugin to use LLVM leaves a symbol for the others. They come while it is doing so.
+static _Atomic int symbols_added;
+void LLVMAddSymbol(const char *name, void *value) {
+  symbols_added++;
+  usleep(200 * 1000);
+  ((void (*)(const char *, void *))dlsym(RTLD_NEXT, "LLVMAddSymbol"))(name, value);
+}
+
 static void check(LLVMErrorRef error) {
   if (error) puts(LLVMGetErrorMessage(error)), exit(1);
 }
@@ -71,5 +79,6 @@ int main(int argc, char **argv) {
     printf("plugin: %ld\n", good);
     close_plugin(plugins[i]);
   }
+  printf("symbols: %d\n", symbols_added);
   return run_with_orc("fatal.ll", "fatal");
 }

@@ -46,6 +46,19 @@ fn two_plugins_run_exceptions_and_thread_locals() {
 }
 
 #[test]
+fn a_plugin_that_has_made_a_jit_stays_mapped_for_its_threads() {
+    let fixture = fixture().with(
+        r#"//- host.c
+           #include "plugin.h"
+           int main(void) {
+             close_plugin(open_plugin("./first.so", "eager", "local"));
+             puts(dlopen("./first.so", RTLD_NOW | RTLD_NOLOAD) ? "mapped" : "gone");
+           }"#,
+    );
+    fixture.build("$CC host.c -o host").sh("./host").prints("mapped\n");
+}
+
+#[test]
 fn plugins_share_llvm_with_their_host_and_each_other() {
     let fixture = fixture()
         .with(
@@ -59,7 +72,8 @@ fn plugins_share_llvm_with_their_host_and_each_other() {
     for plugins in [&["./first.so"][..], &["./first.so", "./second.so"]] {
         let outcome = fixture.sh(&format!("./host {}", plugins.join(" ")));
         let rounds = "plugin: 20\n".repeat(plugins.len());
-        outcome.exits(7, format!("host: 20\n{rounds}the host's handler: Cannot select\n"));
+        let end = "symbols: 1\nthe host's handler: Cannot select\n";
+        outcome.exits(7, format!("host: 20\n{rounds}{end}"));
         assert_eq!(outcome.stderr.matches("Cannot select").count(), 20 * plugins.len());
     }
 }
