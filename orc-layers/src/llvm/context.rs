@@ -87,7 +87,9 @@ impl Context {
 
     /// Locks the context and calls `work` with its handle, on a large stack.
     ///
-    /// `work` may use this context and its modules through this crate as well.
+    /// `work` may use this context and its modules through this crate as well. While it calls LLVM
+    /// itself, it must hold nothing whose destructor is needed for soundness, such as a scope of
+    /// threads or a pinned value.
     ///
     /// # Errors
     ///
@@ -109,12 +111,15 @@ impl Context {
                 return Err(Error::ContextAbandoned);
             }
             let mut diagnostic = None;
+            // Out here it is dropped after a fatal error too, as an enclosing call may go on.
+            let mut listener = None;
             let result = enter(|| {
                 let raw = shared.get_or_create();
-                // SAFETY: the context is locked, and `diagnostic` is left alone until the end.
-                let _listener = unsafe { Listener::new(raw, &raw mut diagnostic) };
+                // SAFETY: the context is locked, and `diagnostic` is left alone until the drop.
+                listener = Some(unsafe { Listener::new(raw, &raw mut diagnostic) });
                 work(raw)
             });
+            drop(listener);
             if let Err(Error::Fatal { .. }) = result {
                 shared.abandoned.store(true, Relaxed);
             }
@@ -212,7 +217,8 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        // SAFETY: the context is still lent, and gets back the handler that it had.
+        // SAFETY: the context is still lent, and gets back the handler that it had. That only
+        // stores two words, and so suits an abandoned context too.
         unsafe { LLVMContextSetDiagnosticHandler(self.context, self.previous.0, self.previous.1) };
     }
 }

@@ -77,8 +77,8 @@ impl Copier<'_> {
             }
             self.recipe.roots.iter().for_each(|&root| _ = self.counterpart(root));
             self.fill(&mapping)?;
-            let flags = self.from.named_metadata(FLAGS).into_iter();
-            for flag in flags.filter(|&it| !self.is_profile(it)) {
+            // The profile of the call graph names every function.
+            for (flag, _) in self.from.flags().filter(|&(_, key)| key != Some(b"CG Profile")) {
                 self.add_metadata(&mapping, FLAGS, flag);
             }
             self.add_notes(&mapping);
@@ -276,21 +276,6 @@ impl Copier<'_> {
                     LLVMSetSection(copy, section);
                 }
             }
-        }
-    }
-
-    /// Whether this module flag is the profile of the call graph, which names every function.
-    ///
-    /// # Safety
-    ///
-    /// `flag` is a node of the source.
-    unsafe fn is_profile(&self, flag: LLVMMetadataRef) -> bool {
-        // SAFETY: the node is asked for an operand that it has, and any value may be asked for text.
-        unsafe {
-            let flag = LLVMMetadataAsValue(LLVMGetModuleContext(self.from.raw()), flag);
-            let key = (LLVMGetMDNodeNumOperands(flag) > 1).then(|| LLVMGetOperand(flag, 1));
-            key.filter(|key| !key.is_null())
-                .is_some_and(|key| shim::borrow(|size| LLVMGetMDString(key, size)) == b"CG Profile")
         }
     }
 

@@ -72,7 +72,8 @@ pub(crate) fn enter<R>(work: impl FnOnce() -> R) -> Result<R, Error> {
         let _outer = OuterExit(EXIT.get());
         let crash_notes = shim::orc_save_crash_notes();
 
-        // SAFETY: the coroutine ends in this function, so what `work` borrows outlives it.
+        // SAFETY: the coroutine ends in this function and on this thread, so what `work` borrows
+        // outlives it.
         let mut coroutine = unsafe {
             Coroutine::with_stack_unchecked(stack, |exit: &Yielder<(), String>, ()| {
                 EXIT.set(exit);
@@ -83,7 +84,8 @@ pub(crate) fn enter<R>(work: impl FnOnce() -> R) -> Result<R, Error> {
             CoroutineResult::Return(value) => Ok(value),
             CoroutineResult::Yield(reason) => {
                 // SAFETY: only LLVM's own objects point into the frames that are given up: the
-                // crash notes, which are cut off here, and those that the caller abandons.
+                // crash notes, which are cut off here, and those that the caller abandons. No
+                // `work` holds a lock, a scope of threads or a pinned value while it calls LLVM.
                 unsafe {
                     shim::orc_restore_crash_notes(crash_notes);
                     coroutine.force_reset();

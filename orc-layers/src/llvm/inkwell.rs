@@ -4,8 +4,10 @@ use std::mem::ManuallyDrop;
 
 use inkwell::context::Context as InkwellContext;
 use inkwell::module::Module as InkwellModule;
+use llvm_sys::core::{LLVMCloneModule, LLVMDisposeModule};
 use orc_core::{BoxError, Name, Result};
 
+use super::ir::Validity;
 use super::{Context, Ir, enter};
 use crate::{Error, Module};
 
@@ -17,9 +19,7 @@ impl Module {
     /// [`Error::Invalid`] if it does not verify.
     pub fn from_inkwell(module: &InkwellModule<'_>) -> Result<Self> {
         let name = Name::new(module.get_name().to_bytes());
-        // SAFETY: no other thread can reach the context of a module that this one has borrowed.
-        let ir = unsafe { Ir::new(module.as_mut_ptr()) };
-        let bitcode = enter(|| ir.verify().map(|()| ir.to_bitcode())).flatten();
+        let bitcode = enter(|| to_bitcode(module)).flatten();
         Self::from_bytes(&name, bitcode.map_err(|error| error.blame(&name))?)
     }
 
@@ -58,5 +58,21 @@ impl Module {
             Ok(unsafe { Self::from_raw(context, ManuallyDrop::new(module).as_mut_ptr()) })
         })?;
         built.map_err(|cause| orc_core::Error::failed("<module>", cause))
+    }
+}
+
+/// Leaves `module` as it is: its owner may have handles to the debug information that is dropped.
+fn to_bitcode(module: &InkwellModule<'_>) -> Result<Vec<u8>, Error> {
+    // SAFETY: no other thread can reach the context of a module that this one has borrowed. Only
+    // one whose code is valid is cloned, and the clone is ours to dispose of.
+    unsafe {
+        let original = Ir::new(module.as_mut_ptr());
+        if original.verify_untouched()? == Validity::Whole {
+            return Ok(original.to_bitcode());
+        }
+        let copy = Ir::new(LLVMCloneModule(original.raw()));
+        let bitcode = copy.verify().map(|()| copy.to_bitcode());
+        LLVMDisposeModule(copy.raw());
+        bitcode
     }
 }

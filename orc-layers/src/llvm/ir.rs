@@ -6,10 +6,11 @@ use std::marker::PhantomData;
 use llvm_sys::bit_writer::LLVMWriteBitcodeToMemoryBuffer;
 use llvm_sys::core::*;
 use llvm_sys::debuginfo::*;
-use llvm_sys::prelude::{LLVMModuleRef, LLVMValueRef};
+use llvm_sys::prelude::{LLVMMetadataRef, LLVMModuleRef, LLVMValueRef};
 use llvm_sys::target::{LLVMByteOrder, LLVMByteOrdering, LLVMGetModuleDataLayout, LLVMPointerSize};
 use llvm_sys::{LLVMLinkage, prelude::LLVMContextRef};
 
+use super::copy::FLAGS;
 use super::{Function, Global, Kind, shim};
 use crate::Error;
 use crate::error::excerpt;
@@ -17,6 +18,13 @@ use crate::error::excerpt;
 /// A module that this thread may read and change for `'a`.
 #[derive(Clone, Copy)]
 pub(crate) struct Ir<'a>(LLVMModuleRef, PhantomData<&'a ()>);
+
+/// How much of a module the verifier accepts.
+#[derive(PartialEq)]
+pub(super) enum Validity {
+    Whole,
+    ButForDebugInfo,
+}
 
 /// Walks one of LLVM's linked lists.
 ///
@@ -90,13 +98,15 @@ impl<'a> Ir<'a> {
         unsafe { LLVMSetModuleInlineAsm2(self.0, text.as_ptr().cast(), text.len()) };
     }
 
+    /// The module must be valid.
     pub(crate) fn has_flag(self, name: &str) -> bool {
-        // SAFETY: the module is ours to use.
+        // SAFETY: the module is ours to use, and its flags are well formed.
         !unsafe { LLVMGetModuleFlag(self.0, name.as_ptr().cast(), name.len()) }.is_null()
     }
 
+    /// The module must be valid.
     pub(crate) fn set_flag(self, name: &str, value: u32) {
-        // SAFETY: the module is ours to use.
+        // SAFETY: the module is ours to use, and its flags are well formed.
         unsafe { shim::orc_set_module_flag(self.0, name.into(), value) };
     }
 
@@ -149,10 +159,24 @@ impl<'a> Ir<'a> {
         }
     }
 
-    /// Whether the module's flags promise debug information in the format of this LLVM.
+    /// The module's flags, each with its key unless it is malformed.
+    pub(super) fn flags(self) -> impl Iterator<Item = (LLVMMetadataRef, Option<&'a [u8]>)> {
+        // SAFETY: a node is asked for an operand that it has, and only a string for its text, which
+        // the context keeps.
+        self.named_metadata(FLAGS).into_iter().map(move |node| unsafe {
+            let flag = LLVMMetadataAsValue(self.context(), node);
+            let key = (LLVMGetMDNodeNumOperands(flag) == 3).then(|| LLVMGetOperand(flag, 1));
+            let key = key.filter(|&key| !key.is_null() && !LLVMIsAMDString(key).is_null());
+            (node, key.map(|key| shim::borrow(|length| LLVMGetMDString(key, length))))
+        })
+    }
+
+    /// Whether the module's flags promise debug information in the format of this LLVM. The module
+    /// need not have been verified.
     pub(super) fn declares_current_debug_info(self) -> bool {
-        // SAFETY: the module is ours to use.
-        unsafe { LLVMGetModuleDebugMetadataVersion(self.0) == LLVMDebugMetadataVersion() }
+        self.flags().all(|(_, key)| key.is_some())
+            // SAFETY: the module is ours to use, and every flag has the key that LLVM will read.
+            && unsafe { LLVMGetModuleDebugMetadataVersion(self.0) == LLVMDebugMetadataVersion() }
     }
 
     pub(crate) fn has_named_metadata(self, name: &str) -> bool {
@@ -167,6 +191,16 @@ impl<'a> Ir<'a> {
 
     /// Runs LLVM's verifier. As in LLVM's own tools, faulty debug information is only dropped.
     pub(crate) fn verify(self) -> Result<(), Error> {
+        if self.verify_untouched()? == Validity::ButForDebugInfo {
+            self.strip_debug_info();
+            // Some may be left, and the bitcode reader would go on to print what is wrong with it.
+            self.set_flag("Debug Info Version", 0);
+        }
+        Ok(())
+    }
+
+    /// Runs LLVM's verifier, and changes nothing.
+    pub(super) fn verify_untouched(self) -> Result<Validity, Error> {
         let mut broken_debug_info = false;
         // SAFETY: the module is ours to use, and so is the report.
         let report =
@@ -177,12 +211,7 @@ impl<'a> Ir<'a> {
                 culprit.map(|it| format!("in function `{}`: ", orc_core::Name::new(it.name())));
             return Err(Error::Invalid { report: excerpt(&(place.unwrap_or_default() + &report)) });
         }
-        if broken_debug_info {
-            self.strip_debug_info();
-            // Some may be left, and the bitcode reader would go on to print what is wrong with it.
-            self.set_flag("Debug Info Version", 0);
-        }
-        Ok(())
+        Ok(if broken_debug_info { Validity::ButForDebugInfo } else { Validity::Whole })
     }
 
     pub(crate) fn count_instructions(self) -> usize {

@@ -4,6 +4,8 @@
 //! compare LLVM's zero-initialised data before and after installing it. This only ever reads.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 const WORD: usize = size_of::<usize>();
 
@@ -16,9 +18,11 @@ pub(super) struct Variable(usize);
 
 impl Variable {
     pub(super) fn read(self) -> usize {
-        // SAFETY: the word is mapped for as long as LLVM is. Others may write it meanwhile, but a
-        // volatile read of an aligned word gives the old value or the new.
-        unsafe { std::ptr::with_exposed_provenance::<usize>(self.0).read_volatile() }
+        // SAFETY: the word is aligned, and mapped for as long as LLVM is. Other users of LLVM may
+        // write it meanwhile, with plain stores that Rust's compiler never sees. On every processor
+        // that we run on, this load then gives the old value or the new.
+        unsafe { AtomicUsize::from_ptr(std::ptr::with_exposed_provenance_mut(self.0)) }
+            .load(Relaxed)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use orc_layers::llvm_sys::core::*;
 use orc_layers::llvm_sys::ir_reader::LLVMParseIRInContext2;
+use orc_layers::llvm_sys::target::LLVMCreateTargetData;
 use orc_layers::{Context, Error, Level, Module, Optimizer, Target};
 
 use crate::modules::returning;
@@ -56,6 +57,21 @@ fn faulty_debug_information_is_dropped() {
         let text = format!("{ANSWER}{DEBUG_VERSION}\n!llvm.dbg.cu = !{{!1}}\n!1 = !{{}}");
         for input in [tool("llvm-as-22 --disable-verify -o -", text.as_bytes()), text.into()] {
             assert_eq!(run(&compile(module(input)).unwrap()).status.code(), Some(42));
+        }
+    });
+}
+
+#[test]
+fn a_malformed_module_flag_is_invalid() {
+    check(|| {
+        for flag in ["", "i32 1", "i32 1, null, i32 1", "i32 1, !{}, i32 1", "i32 1, !\"key\""] {
+            let text = format!("{ANSWER}!llvm.module.flags = !{{!0}}\n!0 = !{{{flag}}}");
+            module(&text).interface().unwrap();
+            let error = cause(compile(module(&text)));
+            assert!(
+                matches!(&error, Error::Invalid { report } if report.contains("module flag")),
+                "{error}"
+            );
         }
     });
 }
@@ -219,4 +235,17 @@ fn a_fatal_error_spares_the_closure_around_it() {
         let inner = Context::new().with_raw(|_| cause(compile(module(UNSELECTABLE))));
         assert!(matches!(inner, Ok(Error::Fatal { .. })));
     });
+}
+
+#[test]
+fn a_fatal_error_leaves_the_context_no_pointer_into_the_frames_that_have_gone() {
+    let context = Context::new();
+    // SAFETY: the context is locked, and a malformed layout is a fatal error, which is the point.
+    let listeners = context.with_raw(|raw| unsafe {
+        let before = LLVMContextGetDiagnosticContext(raw);
+        context.with_raw(|_| LLVMCreateTargetData(c"nonsense".as_ptr())).unwrap_err();
+        [before, LLVMContextGetDiagnosticContext(raw)]
+    });
+    let [before, after] = listeners.unwrap();
+    assert_eq!(before, after);
 }

@@ -24,6 +24,17 @@ fn a_copy_outlives_its_original() {
 }
 
 #[test]
+fn faulty_debug_information_is_dropped_from_the_copy_alone() {
+    let context = InkwellContext::create();
+    let original = answer(&context, true);
+    original.add_global_metadata("llvm.dbg.cu", &context.metadata_node(&[])).unwrap();
+    let before = original.to_string();
+    let mut copy = Module::from_inkwell(&original).unwrap();
+    assert!(!copy.to_text().unwrap().contains("llvm.dbg.cu"));
+    assert_eq!(original.to_string(), before);
+}
+
+#[test]
 fn an_unfinished_module_is_an_error_that_names_it() {
     let error = Module::from_inkwell(&answer(&InkwellContext::create(), false)).unwrap_err();
     assert!(matches!(error.cause(), Some(Error::Invalid { .. })), "{error}");
