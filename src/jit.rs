@@ -30,7 +30,8 @@ static DYLIBS: LazyLock<[Name; 5]> =
 ///
 /// Lookups, removal and drop are safe, and run the constructors and destructors of the code that
 /// was added. So whoever adds code vouches that running those is sound, with whatever definitions
-/// its references come to bind to, and through whatever layers and hooks the JIT was built with.
+/// its references come to bind to. That covers its unwind tables, and all that the JIT was built
+/// with: executor, linker, layers, hooks and cache.
 pub struct Jit {
     session: Session,
     pub(crate) main: Dylib,
@@ -157,6 +158,9 @@ impl Jit {
         unsafe { self.add_source(Source::Object(object)) }
     }
 
+    /// # Safety
+    ///
+    /// See [`Jit`](Self#safety-of-adding-code).
     unsafe fn add_source(&self, source: Source) -> Result<Tracker> {
         let (interface, unit) = self.stack.unit(source)?;
         let tracker = self.main.tracker();
@@ -190,6 +194,9 @@ impl Jit {
         unsafe { self.open_library(path.as_ref()).map(drop) }
     }
 
+    /// # Safety
+    ///
+    /// As for [`add_library`](Self::add_library).
     pub(crate) unsafe fn open_library(&self, path: &Path) -> Result<Arc<dyn Library>> {
         // SAFETY: the caller's promise.
         unsafe {

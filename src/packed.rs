@@ -110,7 +110,12 @@ impl Jit {
 
     /// The same for a function whose type the JIT does not know: the host's, or an object's. If it
     /// does know, another `signature` is an error.
-    pub fn packed_as(
+    ///
+    /// # Safety
+    ///
+    /// This [adds](Self#safety-of-adding-code) the wrapper, so the JIT's linker and hooks must be
+    /// sound. For [`packed`](Self::packed), whoever added the IR has vouched for them.
+    pub unsafe fn packed_as(
         &self,
         name: impl Into<Name>,
         signature: &Signature,
@@ -147,8 +152,8 @@ impl Jit {
         let (interface, unit) = std::sync::Arc::clone(&self.stack.linkers.chosen).unit(object)?;
         let absolute = callee.value().map(|value| Absolute { value, flags: Flags::CALLABLE });
         let import = absolute.map(|it| (Name::new(PackedWrapper::CALLEE), it));
-        // SAFETY: the wrapper has no constructors, and keeps the callee's code alive. It may call
-        // `memcpy`, whatever added code may use.
+        // SAFETY: the wrapper has no constructors, the linker has been vouched for, and the wrapper
+        // keeps the callee's code alive. It may call `memcpy`, whatever added code may use.
         unsafe {
             dylib.add_generator(orc_core::LibraryGenerator::new(self.executor.process()))?;
             dylib.define_absolutes(import, callee.code())?;

@@ -64,11 +64,24 @@ impl Slot {
 
 impl<'a> Slots<'a> {
     /// Appends a copy of `value`, which is laid out as the parameter's type is.
+    ///
+    /// It must be `Copy`, which nothing is that another thread could change meanwhile:
+    ///
+    /// ```compile_fail,E0277
+    /// orc_jit::Slots::default().argument(&std::sync::atomic::AtomicU64::new(0));
+    /// ```
     #[inline]
-    pub fn argument<T: ?Sized>(&mut self, value: &T) {
-        let size = size_of_val(value);
-        // SAFETY: these are the bytes of `value`, and any may be uninitialised.
-        let bytes = unsafe { std::slice::from_raw_parts((&raw const *value).cast(), size) };
+    pub fn argument<T: Copy>(&mut self, value: &T) {
+        self.array(std::slice::from_ref(value));
+    }
+
+    /// The same for one argument that is made of `elements`, however many they are.
+    #[inline]
+    pub fn array<T: Copy>(&mut self, elements: &[T]) {
+        let size = size_of_val(elements);
+        // SAFETY: these are the bytes of `elements`, and any may be uninitialised. A type that is
+        // `Copy` has no cell, so they stay as they are.
+        let bytes = unsafe { std::slice::from_raw_parts(elements.as_ptr().cast(), size) };
         self.slots.push(Slot { size, place: Place::Argument(self.bytes.len()) });
         self.bytes.extend_from_slice(bytes);
     }
@@ -119,7 +132,14 @@ one_argument! {
     [] bool, [] f32, [] f64,
     [] i8, [] i16, [] i32, [] i64, [] i128, [] isize,
     [] u8, [] u16, [] u32, [] u64, [] u128, [] usize,
-    [T] *const T, [T] *mut T, [T] NonNull<T>, [T] Option<NonNull<T>>, [T] &'a T, [T] &'a mut T,
+    [T] *const T, [T] *mut T, [T] NonNull<T>, [T] Option<NonNull<T>>, [T] &'a T,
+}
+
+impl<'a, T> Pack<'a> for &'a mut T {
+    #[inline]
+    fn pack(self, slots: &mut Slots<'a>) {
+        std::ptr::from_mut(self).pack(slots);
+    }
 }
 
 impl<'a, T: Pack<'a>> Pack<'a> for Vec<T> {

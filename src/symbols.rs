@@ -79,10 +79,12 @@ impl Jit {
     ///
     /// # Safety
     ///
-    /// What lies at an address that had no symbol must outlive all code that refers to the name.
+    /// What lies at an address that had no symbol must outlive this call, and all code that refers
+    /// to the name.
     pub unsafe fn name_of(&self, address: Address) -> Result<Name> {
         let is_here = self.executor.remote_triple().is_none();
-        let hint = || is_here.then(|| InProcess::symbol_at(address)).flatten();
+        // SAFETY: the caller's promise.
+        let hint = || is_here.then(|| unsafe { InProcess::symbol_at(address) }).flatten();
         // SAFETY: the caller's promise.
         unsafe { self.address_names.name_of(address, hint) }
     }

@@ -22,12 +22,14 @@
 //! with the number of `functions`, their `tier` and the `reason` for compiling them.
 
 #![warn(missing_debug_implementations)]
+#![deny(unsafe_code)]
 
 mod anatomy;
 mod closure;
 mod groups;
 mod handlers;
 mod layout;
+#[allow(unsafe_code)]
 mod lazy;
 mod library;
 mod names;
@@ -35,6 +37,7 @@ mod piece;
 mod policy;
 mod recording;
 mod source;
+#[allow(unsafe_code)]
 mod specialize;
 mod split;
 

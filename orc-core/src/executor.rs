@@ -106,7 +106,8 @@ pub trait Executor: Memory {
     ///
     /// # Safety
     ///
-    /// `table` must describe memory that is written, and outlives the registration.
+    /// `table` must describe well-formed records, which have been written and outlive the
+    /// registration. Any exception in the process may have them read.
     unsafe fn register_unwind(
         &self,
         table: &UnwindTable<'_>,

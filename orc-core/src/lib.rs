@@ -1,36 +1,50 @@
 #![doc = include_str!("../README.md")]
+#![deny(unsafe_code)]
 
 mod address;
 mod address_cache;
+#[allow(unsafe_code)]
 mod address_names;
 mod alias;
+#[allow(unsafe_code)]
 mod annex;
+#[allow(unsafe_code)]
 mod code;
 mod countdown;
 mod cycles;
+#[allow(unsafe_code)]
 mod dispatch;
+#[allow(unsafe_code)]
 mod dylib;
 mod error;
+#[allow(unsafe_code)]
 mod executor;
+#[allow(unsafe_code)]
 pub mod fork;
 mod generator;
 mod layer;
+#[allow(unsafe_code)]
 mod lazy;
 mod lookup;
+#[allow(unsafe_code)]
 mod memory;
 mod name;
 pub mod process;
+#[allow(unsafe_code)]
 mod redirect;
+#[allow(unsafe_code)]
 mod residence;
 mod responsibility;
 mod session;
 mod signature;
 mod startup;
 mod state;
+#[allow(unsafe_code)]
 mod stubs;
 mod symbol;
 mod sync;
 mod table;
+#[allow(unsafe_code)]
 mod tracker;
 mod unit;
 mod value;

@@ -14,6 +14,7 @@
 //! `object` tells the number of `functions` in each object, and their `level`.
 
 #![warn(missing_debug_implementations)]
+#![deny(unsafe_code)]
 
 mod assembly;
 mod baseline;
@@ -29,8 +30,10 @@ mod exit;
 pub mod extract;
 mod identity;
 mod levels;
+#[allow(unsafe_code)]
 mod llvm;
 mod machines;
+#[allow(unsafe_code)]
 mod module;
 mod packed;
 mod pipeline;

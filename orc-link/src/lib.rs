@@ -1,19 +1,25 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_debug_implementations)]
+#![deny(unsafe_code)]
 
 mod arch;
 mod archive;
+#[allow(unsafe_code)]
 mod dry_run;
 mod error;
 mod format;
 pub mod hooks;
 mod input;
+#[allow(unsafe_code)]
 mod library_search;
 pub mod limits;
+#[allow(unsafe_code)]
 mod link;
 mod linker;
+#[allow(unsafe_code)]
 mod process;
 mod relocation;
+#[allow(unsafe_code)]
 mod remote;
 pub mod tools;
 mod usage;

@@ -60,11 +60,10 @@ pub(super) unsafe extern "C" fn personality(
     /// Versions of Rust differ in the order of these bytes.
     const RUST: [u8; 8] = *b"MOZ\0RUST";
 
-    // SAFETY: the identifiers can always be asked for. The frames that are skipped stay in memory.
-    unsafe {
-        if actions & FORCE_UNWIND != 0 && libc::syscall(libc::SYS_gettid) == libc::getpid().into() {
-            arch::resume_at_end_of_stack(exception);
-        }
+    if actions & FORCE_UNWIND != 0 && rustix::thread::gettid() == rustix::process::getpid() {
+        // SAFETY: the exception is in flight. The frames that are skipped stay in memory, since
+        // they are the main thread's.
+        unsafe { arch::resume_at_end_of_stack(exception) };
     }
     let is_panic = class.to_le_bytes() == RUST || class.to_be_bytes() == RUST;
     if actions & SEARCH_PHASE != 0 && !is_panic { FATAL_PHASE1_ERROR } else { CONTINUE_UNWIND }

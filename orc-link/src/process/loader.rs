@@ -75,10 +75,14 @@ fn describe(address: Address) -> Option<libc::Dl_info> {
 }
 
 /// The dynamic symbol that starts at `address`.
-pub(super) fn symbol_at(address: Address) -> Option<Name> {
+///
+/// # Safety
+///
+/// The object that has the address, if any does, must stay loaded during the call.
+pub(super) unsafe fn symbol_at(address: Address) -> Option<Name> {
     let info = describe(address)?;
     let is_start = info.dli_saddr == address.as_ptr() && !info.dli_sname.is_null();
-    // SAFETY: the name is in the object that has the address, and is copied at once.
+    // SAFETY: the name is in the object that has the address, which stays until it is copied.
     is_start.then(|| Name::new(unsafe { CStr::from_ptr(info.dli_sname) }.to_bytes()))
 }
 

@@ -80,8 +80,13 @@ impl InProcess {
     }
 
     /// The symbol that the program or one of its shared libraries exports at just this address.
-    pub fn symbol_at(address: Address) -> Option<orc_core::Name> {
-        loader::symbol_at(address)
+    ///
+    /// # Safety
+    ///
+    /// No other thread may be unloading a library that has the address.
+    pub unsafe fn symbol_at(address: Address) -> Option<orc_core::Name> {
+        // SAFETY: the contract is the same.
+        unsafe { loader::symbol_at(address) }
     }
 
     fn program_arguments(&self) -> [usize; 3] {

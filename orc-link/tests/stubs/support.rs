@@ -105,7 +105,10 @@ impl Jit {
         extern "C" fn note_in(notes: &Notes, value: i64) {
             notes.0.lock().unwrap().push(value);
         }
+        /// So that a leak checker can reach them.
+        static ALL: Mutex<Vec<&Notes>> = Mutex::new(Vec::new());
         let notes: &Notes = Box::leak(Box::default());
+        ALL.lock().unwrap().push(notes);
         let function = Absolute::function(Address::from_ptr(note_in as *const ()));
         // SAFETY: both live for ever.
         unsafe {

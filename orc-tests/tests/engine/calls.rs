@@ -32,7 +32,7 @@ fn a_typed_handle_is_checked_against_the_ir() {
 }
 
 #[repr(C)]
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Pair(u8, f64);
 
 impl<'a> Pack<'a> for Pair {
@@ -45,7 +45,7 @@ struct Lanes([i32; 4]);
 
 impl<'a> Pack<'a> for Lanes {
     fn pack(self, slots: &mut Slots<'a>) {
-        slots.argument(&self.0);
+        slots.array(&self.0);
     }
 }
 
@@ -124,19 +124,21 @@ fn a_function_with_no_ir_needs_its_signature() {
     add(&jit, &format!("{NEXT}\n@variable = global i8 0"));
     let signature = Signature::new([ValueType::Float(32)], ValueType::Float(32), false);
     let narrow = Signature::new([ValueType::Integer(8)], ValueType::Void, false);
+    // SAFETY: the linker is the usual one.
+    let packed_as = |name, signature: &Signature| unsafe { jit.packed_as(name, signature) };
     for (outcome, message) in [
         (jit.packed("half"), "half: the function's type is not known"),
         (jit.packed("variable"), "variable: not a function"),
-        (jit.packed_as("next", &signature), "fn(i64) -> i64, not fn(f32) -> f32"),
-        (jit.packed_as("half", &narrow), "needs a prototype"),
-        (jit.packed_as("half", &Signature::opaque("@x = global i8 0")), "needs a prototype"),
+        (packed_as("next", &signature), "fn(i64) -> i64, not fn(f32) -> f32"),
+        (packed_as("half", &narrow), "needs a prototype"),
+        (packed_as("half", &Signature::opaque("@x = global i8 0")), "needs a prototype"),
     ] {
         let error = outcome.unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
     }
     let mut result = 0_f32;
     // SAFETY: the types are the function's.
-    unsafe { jit.packed_as("half", &signature).unwrap().call((3_f32, Out(&mut result))) }.unwrap();
+    unsafe { packed_as("half", &signature).unwrap().call((3_f32, Out(&mut result))) }.unwrap();
     assert_eq!(result, 1.5);
 }
 

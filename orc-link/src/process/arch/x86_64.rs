@@ -5,7 +5,9 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
 use orc_core::fork::Lock;
-use orc_core::{Address, Architecture, ExecutorError, MemoryRequest, Segment, Segments, Write};
+use orc_core::{
+    Address, Allocation, Architecture, ExecutorError, MemoryRequest, Segment, Segments, Write,
+};
 use rustc_apfloat::ieee::X87DoubleExtended;
 
 use super::bfloat::{self, to_bfloat};
@@ -112,9 +114,9 @@ unsafe extern "C" {
 /// Copies of `__cpu_model` and `__cpu_features2`, one after the other. Even position-independent
 /// code reaches them with 32-bit displacements, so they must lie among the objects.
 fn cpu_description() -> Result<Address, ExecutorError> {
-    static COPY: Lock<Option<Address>> = Lock::new(None);
-    if let Some(address) = *COPY.lock() {
-        return Ok(address);
+    static COPY: Lock<Option<Box<dyn Allocation>>> = Lock::new(None);
+    if let Some(copy) = &*COPY.lock() {
+        return Ok(copy.address(Segment::Data));
     }
     // SAFETY: libgcc's constructor has filled these in, or this call does, and they never change.
     let bytes = unsafe {
@@ -125,7 +127,7 @@ fn cpu_description() -> Result<Address, ExecutorError> {
     request.segments[Segment::Data].size = bytes.len() as u64;
     let mut copy = Allocator::new().allocate(&request)?;
     copy.write(&[Write { segment: Segment::Data, offset: 0, bytes: &bytes }])?;
-    Ok(*COPY.lock().get_or_insert_with(|| Box::leak(copy).address(Segment::Data)))
+    Ok(COPY.lock().get_or_insert(copy).address(Segment::Data))
 }
 
 /// A `long double` is passed on the stack, as integers are once six registers are taken.

@@ -34,13 +34,14 @@ macro_rules! like_signal {
 
 unsafe extern "C" fn sigaction(
     signal: c_int,
-    action: Option<&libc::sigaction>,
+    action: *const libc::sigaction,
     previous: *mut libc::sigaction,
 ) -> c_int {
-    // A copy, because some callers pass one record as both.
-    let action = action.copied();
-    action.inspect(|action| prepare(action.sa_sigaction));
-    let action = action.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+    if !action.is_null() {
+        // SAFETY: the caller has set this field. It may have left others unset, or have passed one
+        // record as both, so no reference is made.
+        prepare(unsafe { (*action).sa_sigaction });
+    }
     // SAFETY: it is the caller's own request.
     unsafe { libc::sigaction(signal, action, previous) }
 }

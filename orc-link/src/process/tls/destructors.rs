@@ -89,7 +89,8 @@ fn read_word(address: *const c_void) -> Option<u64> {
     match unsafe { libc::process_vm_readv(libc::gettid(), &local, 1, &remote, 1, 0) } {
         8 => Some(word),
         -1 if Error::last_os_error().raw_os_error() != Some(libc::EFAULT) => {
-            // SAFETY: a sandbox forbids the call, and by the ABI a handle lies in its module.
+            // SAFETY: a sandbox forbids the call. By the ABI a handle lies in its module, which is
+            // mapped, and whoever added code that breaks the ABI has vouched for it wrongly.
             Some(unsafe { address.cast::<u64>().read_unaligned() })
         }
         _ => None,

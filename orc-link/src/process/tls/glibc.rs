@@ -12,6 +12,8 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use rustix::thread::futex;
+
 use super::arch;
 use crate::process::loader::Scope;
 
@@ -128,9 +130,7 @@ impl ThreadList {
             }
         }
         if lock.swap(0, Release) > 1 {
-            let wake = libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG;
-            // SAFETY: waking a futex touches no memory.
-            unsafe { libc::syscall(libc::SYS_futex, lock.as_ptr(), wake, 1) };
+            let _ = futex::wake(lock, futex::Flags::PRIVATE, 1);
         }
     }
 }

@@ -17,10 +17,11 @@ const ENOUGH_PROGRESS: Duration = Duration::from_micros(500);
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Returns once the threads that had already copied their initial values are on `list`.
+///
+/// Without `/proc`, or after [`PATIENCE`], it returns all the same, which leaves `dlopen`'s race.
 pub(super) fn wait_until_listed(list: ThreadList) {
     let Ok(tasks) = fs::read_dir("/proc/self/task") else { return };
-    // SAFETY: always safe to call.
-    let this_thread = unsafe { libc::gettid() };
+    let this_thread = rustix::thread::gettid().as_raw_pid();
     let mut suspects: Vec<_> = tasks
         .filter_map(|task| task.ok()?.file_name().to_str()?.parse().ok())
         .filter(|&thread| thread != this_thread)

@@ -56,8 +56,7 @@ struct Task {
 
 impl Task {
     fn current() -> Self {
-        // SAFETY: always safe to call.
-        let thread = unsafe { libc::gettid() };
+        let thread = rustix::thread::gettid().as_raw_pid();
         Self { process: (std::process::id(), fork::generation()), thread }
     }
 

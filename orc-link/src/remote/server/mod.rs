@@ -149,8 +149,7 @@ impl Server {
         // A child that the program has forked, or a program that has closed every descriptor, has
         // no JIT to tell. If it has returned from `main`, it can end as it would have natively.
         if self.channel.is_forked() || self.channel.reply(ticket, answer).is_err() {
-            // SAFETY: `exit` has no preconditions.
-            status.map_or_else(|| give_up(), |status| unsafe { libc::exit(status) })
+            status.map_or_else(|| give_up(), |status| std::process::exit(status))
         }
     }
 }

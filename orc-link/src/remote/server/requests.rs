@@ -218,7 +218,7 @@ impl Holdings {
                 Run::Resolver(at) => answer(process.run_resolver(Address::new(at))?.get()),
                 Run::Main(at) => answer(process.run_main(Address::new(at))?),
                 Run::Finalize(handle) => self.release(handle),
-                Run::Exit(status) => libc::exit(status),
+                Run::Exit(status) => std::process::exit(status),
             }
         }
     }

@@ -77,8 +77,7 @@ extern "C" fn main_has_left(_: *mut c_void) {
         while count_all_but_countdown().is_none_or(|count| count > own) {
             std::thread::sleep(Duration::from_millis(2));
         }
-        // SAFETY: `exit` has no preconditions.
-        unsafe { libc::exit(0) }
+        std::process::exit(0)
     });
     if watcher.is_err() {
         super::give_up();
