@@ -1,11 +1,14 @@
 //! The project's chores, each of which first installs what it needs. Builds without LLVM.
 
+#![forbid(unsafe_code)]
+
 mod apple;
 mod cross;
 mod examples;
 mod executor;
 mod fuzz;
 mod mach_o;
+mod memcheck;
 mod packages;
 mod setup;
 mod toolchain;
@@ -27,6 +30,7 @@ usage: cargo xtask COMMAND
   packages          use the crates as packages and from git, with the oldest supported Rust
   executor ARCH     build the executor for aarch64 or x86_64, and print the command that starts it
   fuzz [TARGET...]  fuzz the parsers, each for ten minutes of CPU or for `--seconds N`
+  memcheck [TEST]   run the tests under Valgrind, or those whose names contain TEST
   soak [OPTION...]  use JITs from several threads for 20 minutes; `soak --help` lists the options
   bench [ROW...]    measure against LLVM's ORC; `bench --help` lists the options";
 
@@ -43,6 +47,7 @@ fn main() -> Result<()> {
         }
         ["soak", rest @ ..] => run_optimised(&sh, "soak", rest),
         ["fuzz", rest @ ..] => fuzz::run(&sh, rest),
+        ["memcheck", filters @ ..] => memcheck::check(&sh, filters),
         ["test"] => test(&sh),
         ["examples"] => {
             setup::install(&sh, &[setup::BUILD])?;

@@ -80,6 +80,10 @@ pub(crate) const FUZZ: Needs = Needs {
     elsewhere: ["lld-22 util-linux", "lld util-linux", "lld util-linux", "lld util-linux"],
 };
 
+/// For running the tests under Memcheck.
+pub(crate) const MEMCHECK: Needs =
+    Needs { debian: &["valgrind"], programs: &["valgrind"], elsewhere: ["valgrind"; _] };
+
 /// For using the crates from git, and with LLVM linked statically.
 pub(crate) const PACKAGES: Needs = Needs {
     debian: &["git", "libpolly-22-dev", "libzstd-dev", "zlib1g-dev"],
