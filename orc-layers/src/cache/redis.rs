@@ -3,14 +3,17 @@
 //! An entry is the string `orc-jit:KEY`. The sorted set [`USES`] says when each was last used, and
 //! the hash [`SIZES`] how large each is and all are together.
 
+mod connection;
+
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
 use orc_core::fork::{self, Lock};
 use orc_core::process::spawn_deaf;
 use orc_core::{BoxError, Bytes};
-use redis::{Client, Connection, IntoConnectionInfo, Pipeline, RedisError, RedisResult, Value};
+use redis::{Client, IntoConnectionInfo, Pipeline, RedisError, RedisResult, Value};
 
+use self::connection::Connection;
 use super::{CacheError, DEFAULT_LIMIT, Key, Secret, Store};
 
 const USES: &str = "orc-jit:uses";
@@ -105,7 +108,7 @@ impl RedisStore {
     }
 
     /// Keeps the entries within `limit` bytes, instead of [`DEFAULT_LIMIT`]. Those that were used
-    /// longest ago make room.
+    /// longest ago make room, and a longer answer is refused unread, except over TLS.
     #[must_use]
     pub fn with_limit(self, limit: u64) -> Self {
         Self { limit, ..self }
@@ -146,21 +149,19 @@ impl RedisStore {
         if !fork::may_start_threads() {
             return Err("it cannot be asked in the child of a vfork".into());
         }
-        let Self { timeout, most_idle, .. } = *self;
+        let Self { timeout, most_idle, limit, .. } = *self;
         let (client, idle) = (self.client.clone(), Arc::clone(&self.idle));
         let (sender, receiver) = mpsc::sync_channel(1);
         let converse = move || -> RedisResult<Option<Bytes>> {
             let generation = fork::generation();
             let kept = idle.lock().pop().filter(|(owner, _)| *owner == generation);
             let send = |mut connection: Connection| -> RedisResult<(Connection, Vec<Value>)> {
-                connection.set_read_timeout(Some(timeout))?;
-                connection.set_write_timeout(Some(timeout))?;
-                request.query(&mut connection).map(|answers| (connection, answers))
+                connection.ask(&request, limit).map(|answers| (connection, answers))
             };
             // Servers close connections that have been idle, and both requests bear repeating.
             let (connection, answers) = match kept.map(|(_, connection)| send(connection)) {
                 Some(Ok(answered)) => answered,
-                _ => send(client.get_connection_with_timeout(timeout)?)?,
+                _ => send(Connection::open(&client, timeout)?)?,
             };
             let mut idle = idle.lock();
             if idle.len() < most_idle {

@@ -221,6 +221,45 @@ fn an_answer_that_trickles_in_is_not_waited_for() {
 }
 
 #[test]
+fn an_entry_beyond_the_limit_is_not_read() {
+    let server = Server::start(&[]);
+    put(&server.cache(), 1, 10_000);
+    let cache = Cache::new(store(&server.url(), SECRET).with_limit(5_000));
+    assert!(!has(&cache, 1) && has(&server.cache(), 1));
+    assert!(cache.stats().first_failure.unwrap().contains("the limit is 5000"));
+}
+
+#[test]
+fn an_answer_without_end_is_hung_up_on() {
+    // A string, a list and a line.
+    for (start, filler) in [("$9000000000\r\n", "x"), ("*9000000000\r\n", ":1\r\n"), ("+", "x")] {
+        let (listener, port) = listener();
+        let mock = std::thread::spawn(move || {
+            let (mut client, _) = listener.accept().unwrap();
+            client.write_all(start.as_bytes()).unwrap();
+            // Far more than the sockets' buffers hold.
+            let block = filler.repeat((1 << 20) / filler.len());
+            (0..100).try_for_each(|_| client.write_all(block.as_bytes()))
+        });
+        let cache = Cache::new(store(&format!("redis://127.0.0.1:{port}"), SECRET));
+        assert!(!has(&cache, 1));
+        assert!(mock.join().unwrap().is_err(), "all of {start:?} was read");
+    }
+}
+
+#[test]
+fn a_url_can_name_a_user_a_database_and_a_socket() {
+    let directory = TempDir::new().unwrap();
+    let socket = directory.path().join("socket").display().to_string();
+    let server = Server::start(&["--unixsocket", &socket]);
+    assert_eq!(server.ask(&["ACL", "SETUSER", "jit", "on", ">other", "~*", "+@all"]), "OK");
+    let open = |url: String| Cache::new(store(&url, SECRET));
+    put(&open(format!("redis://jit:other@127.0.0.1:{}/3", server.port)), 1, 100);
+    assert!(has(&open(format!("redis+unix://{socket}?db=3&pass={PASSWORD}")), 1));
+    assert!(!has(&server.cache(), 1));
+}
+
+#[test]
 fn no_message_holds_a_password() {
     // The second server quotes the command that it does not know.
     for options in [&[][..], &["--rename-command", "AUTH", ""]] {
