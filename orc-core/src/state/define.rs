@@ -226,7 +226,7 @@ impl State {
         names.push(symbol.name.clone());
         let dylib = &mut self.dylibs[to.dylib];
         dylib.by_address.insert(&symbol.name, &entry);
-        dylib.symbols.insert(symbol.name.clone(), entry);
+        dylib.symbols.insert(symbol.name.clone(), Box::new(entry));
         true
     }
 

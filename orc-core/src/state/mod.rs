@@ -86,7 +86,8 @@ pub(crate) enum Effect {
 
 pub(crate) struct DylibState {
     pub(crate) face: Arc<Face>,
-    symbols: Map<Name, Entry>,
+    /// Boxed, since a table touches several times the memory of its values as it grows.
+    symbols: Map<Name, Box<Entry>>,
     by_address: addresses::ByAddress,
     pub(crate) order: Order,
     /// In ascending order of id.
@@ -213,7 +214,7 @@ impl Entry {
 impl DylibState {
     /// The entry of `name`, if `node` is still the one to produce it.
     fn entry_of(&mut self, name: &Name, node: NodeKey) -> Option<&mut Entry> {
-        self.symbols.get_mut(name).filter(|entry| entry.node() == Some(node))
+        self.symbols.get_mut(name).map(Box::as_mut).filter(|entry| entry.node() == Some(node))
     }
 }
 

@@ -111,7 +111,7 @@ impl State {
         let error = Error::DylibRemoved { dylib: dylib.face.name.clone() };
         let mut trackers = take(&mut dylib.trackers);
         trackers.push(dylib.tracker);
-        let mut nodes: Vec<_> = dylib.symbols.values().filter_map(super::Entry::node).collect();
+        let mut nodes: Vec<_> = dylib.symbols.values().filter_map(|entry| entry.node()).collect();
         nodes.sort_unstable();
         for node in nodes {
             self.fail_node(node, &error);
