@@ -29,13 +29,20 @@ pub(super) struct Image {
 
 /// A word that the loader has filled in from a symbol.
 pub(super) struct Reference<'a> {
+    image: &'a Image,
     pub(super) name: &'a [u8],
-    pub(super) word: Word,
+    place: u64,
     pub(super) addend: u64,
     /// Otherwise it is part of an access to a thread-local variable.
     pub(super) is_address: bool,
     /// Whether the object itself has the symbol as a weak or a unique one.
     pub(super) is_weak: bool,
+}
+
+impl Reference<'_> {
+    pub(super) fn word(&self) -> Word {
+        self.image.word(self.place)
+    }
 }
 
 /// A word of an [`Image`].
@@ -164,7 +171,8 @@ impl Image {
             let is_global_and_visible = symbol.st_info >> 4 != 0 && symbol.st_other & 3 == 0;
             is_global_and_visible.then(|| Reference {
                 name: name.to_bytes(),
-                word: self.word(self.displacement.wrapping_add(at)),
+                image: self,
+                place: self.displacement.wrapping_add(at),
                 addend,
                 is_weak: symbol.st_info >> 4 != elf::STB_GLOBAL.0,
                 is_address: ADDRESS_RELOCATIONS.contains(&(info as u32)),

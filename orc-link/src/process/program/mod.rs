@@ -99,9 +99,14 @@ pub(super) unsafe fn dedicate(paths: &[PathBuf]) -> Result<Vec<LibraryReference>
     let assumed = libraries[asked_for..].iter().map(Image::identity).collect();
     postponed.sort_by_key(|it| libraries.iter().position(|image| image.identity() == it.library));
     let program = Program { scope, libraries, assumed, postponed };
-    let references = (program.libraries.iter())
-        .flat_map(|image| program.replaceable(image))
-        .map(|it| LibraryReference { name: Name::new(it.name), is_undefined: is_undefined(&it) });
+    let references = program.libraries.iter().flat_map(|image| {
+        // What was loaded before the placeholders has not been bound to one.
+        let may_lack = !program.is_shared(image);
+        program.replaceable(image).map(move |it| LibraryReference {
+            name: Name::new(it.name),
+            is_undefined: may_lack && is_undefined(&it),
+        })
+    });
     let references = references.collect();
     PROGRAM.set(program).map_err(|_| Refusal::Taken)?;
     // The program must not find the message of a failed search waiting for it.
@@ -128,7 +133,7 @@ fn move_with_dependencies(object: &SharedObject, from: &mut Vec<Image>, to: &mut
 }
 
 fn is_undefined(reference: &Reference<'_>) -> bool {
-    reference.word.get() == load::placeholder().wrapping_add(reference.addend)
+    reference.word().get() == load::placeholder().wrapping_add(reference.addend)
 }
 
 /// See [`orc_core::Executor::start_libraries`], whose contract this has.
@@ -192,7 +197,7 @@ impl Program {
             for reference in self.replaceable(image) {
                 let culprits = || (image.name.clone(), Name::new(reference.name));
                 let address = match definitions.get(reference.name) {
-                    None if is_undefined(&reference) => {
+                    None if !is_shared && is_undefined(&reference) => {
                         let (library, symbol) = culprits();
                         return Err(Refusal::Undefined { library, symbol }.into());
                     }
@@ -222,7 +227,7 @@ impl Program {
                     },
                 };
                 let value = address.get().wrapping_add(reference.addend);
-                bindings.push((reference.word, value, is_shared));
+                bindings.push((reference.word(), value, is_shared));
             }
         }
         Ok(bindings)
