@@ -22,7 +22,7 @@ enum Shortcut {
 }
 
 /// Which of those a piece's calls to a function have been compiled for.
-#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(super) enum Route {
     Direct(GlobalId),
     ThroughSlot(GlobalId),
@@ -63,6 +63,13 @@ impl LazyModule {
     /// Defines what a piece from another run calls by, and tells whether that could be done. It
     /// cannot if another module's function had a stub then, and has none now.
     pub(super) fn restore_routes(&self, routes: &[Route]) -> Result<bool> {
+        // Most have been defined for an earlier piece.
+        let defined = self.routes.lock();
+        let routes: Vec<_> = routes.iter().copied().filter(|it| !defined.contains(it)).collect();
+        drop(defined);
+        if routes.is_empty() {
+            return Ok(true);
+        }
         let callees = routes.iter().map(|&(Route::Direct(id) | Route::ThroughSlot(id))| id);
         let callees: Vec<_> = callees.collect();
         for ((route, &id), address) in routes.iter().zip(&callees).zip(self.addresses_of(&callees))
@@ -78,6 +85,7 @@ impl LazyModule {
             let Some(shortcut) = shortcut else { return Ok(false) };
             self.define_shortcut(id, shortcut)?;
         }
+        self.routes.lock().extend(routes);
         Ok(true)
     }
 

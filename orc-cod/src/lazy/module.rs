@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
 
 use foldhash::{HashMap, HashSet};
+use orc_core::fork::Lock;
 use orc_core::{
     Absolute, Address, Annex, Bindings, Countdown, Dylib, Error, FirstCall, Name, Resource, Result,
     Stubs, Symbol,
@@ -12,6 +13,7 @@ use orc_core::{
 use orc_layers::extract::{GlobalId, GlobalKind, Linkage};
 
 use super::Shared;
+use super::calls::Route;
 use super::compile::Reason;
 use super::recall::Shelf;
 use crate::anatomy::{Anatomy, is_defined};
@@ -26,6 +28,8 @@ pub(crate) struct LazyModule {
     pub(super) tag: Tag,
     pub(super) annex: Dylib,
     pub(super) bindings: Bindings,
+    /// Those that pieces from a cache have had defined in the annex.
+    pub(super) routes: Lock<HashSet<Route>>,
     /// The lazy functions, in order. Each has the stub of its own index.
     functions: Vec<GlobalId>,
     states: Vec<State>,
@@ -95,6 +99,7 @@ impl LazyModule {
             tag,
             annex: annex.dylib().clone(),
             bindings: annex.bindings(),
+            routes: Lock::default(),
             functions,
             by_name: OnceLock::new(),
             stubs: OnceLock::new(),
@@ -149,9 +154,10 @@ impl LazyModule {
 
     /// The function whose stub is at `address`, and the address of its slot.
     pub(super) fn function_at(&self, address: Address) -> Option<(GlobalId, Address)> {
-        let index =
-            self.functions.binary_search_by_key(&Some(address), |&id| self.stub(id)).ok()?;
-        Some((self.functions[index], self.stubs.get()?.slot(index)))
+        let stubs = self.stubs.get()?;
+        let stub = |function| self.functions.element_offset(function).map(|it| stubs.address(it));
+        let index = self.functions.binary_search_by_key(&Some(address), stub).ok()?;
+        Some((self.functions[index], stubs.slot(index)))
     }
 
     /// Defines, unless that has been done, a name that only this module's pieces use.
