@@ -1,7 +1,7 @@
 //! How the symbols of a module that is compiled all at once are dealt among its pieces.
 
 use foldhash::HashSet;
-use orc_core::{Declaration, Lookup, Name, Responsibility, Result, Scope};
+use orc_core::{Cost, Declaration, Lookup, Name, Responsibility, Result, Scope, Unit};
 use serde::{Deserialize, Serialize};
 
 use crate::names::Tag;
@@ -23,6 +23,7 @@ impl Layout {
     pub(crate) fn hand_out(
         &self,
         mut all: Responsibility,
+        cost: Cost,
         produce: impl FnOnce(usize, Responsibility) + Clone + Send + 'static,
     ) -> Result<Vec<usize>> {
         let home = [(all.dylib().clone(), Scope::All)];
@@ -42,11 +43,27 @@ impl Layout {
             one_of_each = one_of_each.required(&symbol.name);
             let (produce, knot) = (produce.clone(), Lookup::new().required(self.tag.knot()));
             let knot = knot.within(home.clone());
-            part.replace(move |part: Responsibility| {
-                part.lookup(knot, move |part, _| produce(index, part));
-            })?;
+            part.replace(Part { knot, cost, produce: move |part| produce(index, part) })?;
         }
         knot.emit_with(one_of_each);
         Ok(left_out)
+    }
+}
+
+/// The unit of one piece.
+struct Part<Produce> {
+    knot: Lookup,
+    cost: Cost,
+    produce: Produce,
+}
+
+impl<Produce: FnOnce(Responsibility) + Send + 'static> Unit for Part<Produce> {
+    fn materialize(self: Box<Self>, part: Responsibility) {
+        let Self { knot, produce, .. } = *self;
+        part.lookup(knot, move |part, _| produce(part));
+    }
+
+    fn cost(&self) -> Cost {
+        self.cost
     }
 }

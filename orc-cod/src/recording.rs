@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use orc_core::fork::Lock;
-use orc_core::{Bytes, Name, Object, Responsibility, Result};
+use orc_core::{Bytes, Cost, Name, Object, Responsibility, Result};
 use orc_layers::Module;
 use orc_layers::cache::{CacheLayer, Compiled, Entry, Key};
 use orc_layers::extract::DebugInfo;
@@ -67,7 +67,7 @@ impl Recording {
             return Some(all);
         }
         // An error means that the symbols have failed, and that their lookups have been told.
-        let _ = layout.hand_out(all, link);
+        let _ = layout.hand_out(all, Cost::Light, link);
         None
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use orc_core::process::spawn_deaf;
-use orc_core::{Layer, Responsibility, Result, fork};
+use orc_core::{Cost, Layer, Responsibility, Result, fork};
 use orc_layers::Module;
 use orc_layers::cache::CacheLayer;
 use orc_layers::extract::{DebugInfo, Form, GlobalId, GlobalKind, Linkage, Recipe};
@@ -261,7 +261,7 @@ impl Plan {
                 Err(error) => part.fail(error),
             }
         };
-        self.layout.hand_out(all, compile).map(drop)
+        self.layout.hand_out(all, Cost::Heavy, compile).map(drop)
     }
 
     fn record(self: Arc<Self>, all: Responsibility, recording: Arc<Recording>) -> Result<()> {
@@ -271,7 +271,8 @@ impl Plan {
             recording.emit(Some(&plan.layout), (index, plan.extract(&lease, index)), part);
         };
         let wanted = compile.clone();
-        let left_out = self.layout.hand_out(all, move |index, part| wanted(index, Some(part)))?;
+        let left_out =
+            self.layout.hand_out(all, Cost::Heavy, move |index, part| wanted(index, Some(part)))?;
         // Their weak definitions, which have lost here, may win where the entry is used.
         left_out.into_iter().for_each(|index| compile(index, None));
         Ok(())
