@@ -20,15 +20,17 @@ const SAMPLE: &[u8] = b"
     }";
 
 /// Call this before running code that compiles as it goes. Only the first call counts, and takes a
-/// few milliseconds.
+/// few milliseconds unless the program [skips LLVM's handlers](llvm::should_skip_exit_handler).
 ///
 /// Exit handlers run newest first, and some are the destructors of LLVM's static variables. So those
 /// are made beforehand, to outlast the program's own handlers and their first calls. Afterwards, a
 /// handler is added that holds other threads where they enter LLVM or finish a pass.
 pub fn guard_exit() {
     static WARM: Once = Once::new();
-    // If LLVM cannot be run, the user's own work will say so.
-    fork::uninterrupted(|| WARM.call_once(|| drop(warm_up())));
+    if !llvm::are_exit_handlers_skipped() {
+        // If LLVM cannot be run, the user's own work will say so.
+        fork::uninterrupted(|| WARM.call_once(|| drop(warm_up())));
+    }
     llvm::hold_threads_at_exit();
 }
 

@@ -17,6 +17,8 @@ use super::enter::abandon;
 const LONGEST_HOLD: Duration = Duration::from_secs(5);
 const POLLING: Duration = Duration::from_micros(100);
 
+static ARE_HANDLERS_SKIPPED: AtomicBool = AtomicBool::new(false);
+
 static IS_HOLDING: AtomicBool = AtomicBool::new(false);
 /// How many threads are in LLVM and not held.
 static INSIDE: AtomicUsize = AtomicUsize::new(0);
@@ -88,6 +90,25 @@ extern "C" fn hold_others() {
         }
         std::thread::sleep(POLLING);
     }
+}
+
+/// For a program's own `__cxa_atexit`; this crate defines none. Tells whether the handler that is
+/// being registered comes from this crate's LLVM work, and so must never be run.
+///
+/// Once this has been called, [`guard_exit`](crate::process::guard_exit) takes no time.
+///
+/// # Safety
+///
+/// The caller must be the `__cxa_atexit` that LLVM's references are bound to, and must register
+/// nothing when the answer is yes.
+pub unsafe fn should_skip_exit_handler() -> bool {
+    ARE_HANDLERS_SKIPPED.store(true, SeqCst);
+    IS_INSIDE.get()
+}
+
+/// Whether the static variables that LLVM makes from now on will never be destroyed.
+pub(crate) fn are_exit_handlers_skipped() -> bool {
+    ARE_HANDLERS_SKIPPED.load(SeqCst)
 }
 
 /// A thread's stay in LLVM. It must lie within [`fork::uninterrupted`].

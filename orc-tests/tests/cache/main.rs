@@ -9,6 +9,8 @@ mod keys;
 mod runs;
 #[cfg(feature = "redis")]
 mod server;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod start;
 mod stores;
 mod support;
 mod warm;

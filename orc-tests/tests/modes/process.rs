@@ -179,9 +179,9 @@ fn an_exit_handler_may_wait_for_a_thread_that_makes_first_calls() {
     check(&fixture, &["--mode=lazy --jobs=1", "--mode=tiered"], 0, "tidy\n");
 }
 
-#[test]
+/// A program, and a library that prints "late" if LLVM registers a destructor once that has begun.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-fn no_table_of_llvms_is_destroyed_before_the_programs_exit_handlers_run() {
+fn spied_program() -> Fixture {
     let spy = r#"//- spy.c
         #define _GNU_SOURCE
         #include <dlfcn.h>
@@ -203,9 +203,41 @@ fn no_table_of_llvms_is_destroyed_before_the_programs_exit_handlers_run() {
            static long (*volatile later)(long, long *) = work;
            int main(int count, char **words) { has_begun = 1; return count > 1 && later(1, &(long){0}); }"#,
     );
-    let fixture = fixture.with(spy).build(
+    fixture.with(spy).build(
         "$CC -shared -fPIC spy.c -o spy.so; $CC -O2 -Xclang -disable-llvm-passes -g -c -emit-llvm main.c",
-    );
+    )
+}
+
+/// Unlike `orc`, this test's own program lets LLVM register its destructors.
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn a_host_has_llvms_tables_made_when_it_builds_a_lazy_jit() {
+    use orc_jit::{Input, Jit, Mode};
+
+    if std::env::var_os("ORC_TEST_IS_SPIED_ON").is_none() {
+        let (program, thread) = (std::env::current_exe().unwrap(), std::thread::current());
+        let outcome = spied_program().sh(&format!(
+            "env ORC_TEST_IS_SPIED_ON=1 LD_PRELOAD=./spy.so '{}' --exact {}",
+            program.display(),
+            thread.name().unwrap()
+        ));
+        let printed = String::from_utf8_lossy(&outcome.stdout);
+        assert!(outcome.status.success() && printed.contains("one\n"), "{outcome}");
+        return assert!(!printed.contains("late\n"), "{outcome}");
+    }
+    let jit = Jit::builder().mode(Mode::Lazy).build().unwrap();
+    // SAFETY: the spy has an `int` of that name, and the program is harmless.
+    unsafe {
+        libc::dlsym(libc::RTLD_DEFAULT, c"has_begun".as_ptr()).cast::<i32>().write(1);
+        jit.add_program([Input::open("main.bc").unwrap()], "main").unwrap();
+        assert_eq!(jit.run_main("main", vec![c"main".into(), c"more".into()]).unwrap(), 0);
+    }
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn no_table_of_llvms_is_destroyed_before_the_programs_exit_handlers_run() {
+    let fixture = spied_program();
     for options in ["--mode=lazy -O0", "--mode=lazy -O2", "--mode=tiered"] {
         let run = format!("env LD_PRELOAD=./spy.so $ORC run --jobs=1 {options} main.bc");
         fixture.sh(&format!("{run} -- more")).prints("one\n");

@@ -10,6 +10,8 @@ mod cache;
 #[cfg(feature = "llvm")]
 mod crashes;
 mod executor;
+#[cfg(all(feature = "llvm", target_os = "linux"))]
+mod exit_handlers;
 #[cfg(feature = "llvm")]
 mod extract;
 mod help;
