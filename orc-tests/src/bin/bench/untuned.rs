@@ -60,15 +60,11 @@ impl Input {
             Self::QuickJs => joined(&real::quickjs()),
             Self::Templates => joined(&Program::new([own_file("drivers/templates.cpp")])),
             Self::Rust => {
-                // Link-time optimisation puts the standard library into the module too.
+                // Link-time optimisation puts `std` into the module too, but only on the way to a link.
+                let unused = written("collections", "");
                 let mut rustc = Command::new("rustc");
-                rustc.args([
-                    "--edition=2024",
-                    "-O",
-                    "-Clto",
-                    "-Cstrip=debuginfo",
-                    "--emit=llvm-bc",
-                ]);
+                rustc.args(["--edition=2024", "-O", "-Clto"]);
+                rustc.arg(format!("--emit=llvm-bc,link={}", unused.display()));
                 cached("collections.bc", rustc.arg(own_file("drivers/collections.rs")))
             }
             Self::Unoptimised => joined(&real::lua().flags(["-Xclang", "-disable-llvm-passes"])),
