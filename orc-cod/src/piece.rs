@@ -1,17 +1,24 @@
 //! What a piece is shown of the others, so that cutting a module costs its code no speed.
+//!
+//! Whatever is shown is optimised again with each piece, so it pays to show only what the inliner
+//! will take. That works from the leaves up, and a callee counts with all that goes into it.
 
 use std::collections::VecDeque;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use orc_core::Result;
 use orc_layers::extract::{Form, GlobalId, GlobalKind, Inlining, Linkage};
 
 use crate::source::Lease;
 
-/// LLVM inlines up to some fifty instructions, and unoptimised IR has three times as many.
-pub(crate) const SMALL_CALLEE: usize = 150;
-/// Templates are optimised too, so a piece gets this many instructions and twice its own.
+/// LLVM inlines up to some fifty operations, and simplifies a callee first.
+pub(crate) const SMALL_CALLEE: usize = 70;
+/// What LLVM's inliner charges for a call that stays, in operations.
+const CALL: usize = 6;
+/// A piece is shown this many instructions, and twice its own.
 const BUDGET: usize = 2000;
+/// How far a chain of small callees is followed.
+const MAX_DEPTH: usize = 32;
 /// A constant that mentions more globals is a table that no optimiser sees through.
 const MAX_REFERENCES: usize = 64;
 
@@ -24,7 +31,7 @@ pub(crate) struct Piece {
     pub(crate) templates: HashSet<GlobalId>,
 }
 
-/// How large a callee may be and still be shown. Without one, only those that insist are.
+/// How many operations a callee may have and still be shown. Without one, only those that insist are.
 pub(crate) type Limit<'a> = Option<&'a dyn Fn(GlobalId) -> usize>;
 
 impl Piece {
@@ -32,6 +39,7 @@ impl Piece {
         let outline = &lease.source.outline;
         let defined: HashSet<_> = members.iter().copied().collect();
         let mut templates = HashSet::default();
+        let mut inliner = Inliner { lease, limit, sizes: HashMap::default() };
         let mut budget = BUDGET;
         for &member in &members {
             budget += 2 * lease.contents(member)?.instructions;
@@ -45,23 +53,17 @@ impl Piece {
             let constants = contents.references.iter().copied();
             let constants = constants.filter(|&id| outline[id].kind == GlobalKind::Constant);
             for id in callees.chain(constants) {
-                let entry = &outline[id];
-                let insists = entry.inlining == Inlining::Always;
-                let is_candidate = (insists
-                    || limit.is_some() && entry.inlining != Inlining::Never)
-                    && matches!(entry.linkage, Linkage::Local | Linkage::Exact | Linkage::Template);
-                if !is_candidate || defined.contains(&id) || templates.contains(&id) {
+                if defined.contains(&id)
+                    || templates.contains(&id)
+                    || inliner.size(id, 0)?.is_none()
+                {
                     continue;
                 }
-                let shown = lease.contents(id)?;
-                // Assembly may name a symbol that is local to the piece that defines the function.
-                let fits = limit.is_some_and(|limit| shown.instructions <= limit(id).min(budget))
-                    && shown.references.len() <= MAX_REFERENCES
-                    && (!shown.has_assembly || entry.linkage == Linkage::Template);
-                if shown.ties.is_empty() && (insists || fits) {
-                    budget = budget.saturating_sub(shown.instructions);
+                let instructions = lease.contents(id)?.instructions;
+                if instructions <= budget || outline[id].inlining == Inlining::Always {
+                    budget = budget.saturating_sub(instructions);
                     templates.insert(id);
-                    callers.extend((entry.kind == GlobalKind::Function).then_some(id));
+                    callers.extend((outline[id].kind == GlobalKind::Function).then_some(id));
                 }
             }
         }
@@ -80,5 +82,54 @@ impl Piece {
             _ if self.templates.contains(&id) => Form::Template,
             _ => Form::Declaration,
         }
+    }
+}
+
+/// A guess at what LLVM's inliner will do.
+struct Inliner<'a> {
+    lease: &'a Lease<'a>,
+    limit: Limit<'a>,
+    sizes: HashMap<GlobalId, Option<usize>>,
+}
+
+impl Inliner<'_> {
+    /// How many operations a call of `id` will become, unless there is no use in showing it.
+    fn size(&mut self, id: GlobalId, depth: usize) -> Result<Option<usize>> {
+        let outline = &self.lease.source.outline;
+        let entry = &outline[id];
+        let limit = match (entry.inlining, self.limit) {
+            (Inlining::Always, _) => None,
+            (Inlining::Allowed | Inlining::Expected, Some(limit)) => Some(limit(id)),
+            _ => return Ok(None),
+        };
+        if !matches!(entry.linkage, Linkage::Local | Linkage::Exact | Linkage::Template) {
+            return Ok(None);
+        } else if let Some(&known) = self.sizes.get(&id) {
+            return Ok(known);
+        }
+        // This is also the answer to a call that comes round to it again.
+        self.sizes.insert(id, None);
+        let contents = self.lease.contents(id)?;
+        // Assembly may name a symbol that is local to the piece that defines the function.
+        let is_plain = contents.references.len() <= MAX_REFERENCES
+            && (!contents.has_assembly || entry.linkage == Linkage::Template);
+        let fits = |size| limit.is_none_or(|limit| is_plain && size <= limit);
+        let mut size = contents.operations;
+        // Most of what generic code calls folds away, and a sum would make it seem far too large.
+        let is_summed = entry.inlining == Inlining::Allowed && depth < MAX_DEPTH;
+        for callee in contents.calls.iter().map(|call| call.callee) {
+            if !is_summed || !fits(size) {
+                break;
+            } else if outline[callee].kind == GlobalKind::Function
+                && !outline[callee].name.starts_with(b"llvm.")
+            {
+                let inlined = self.size(callee, depth + 1)?;
+                // The call itself has been counted.
+                size = (size + inlined.unwrap_or(CALL)).saturating_sub(1);
+            }
+        }
+        let size = (contents.ties.is_empty() && fits(size)).then_some(size);
+        self.sizes.insert(id, size);
+        Ok(size)
     }
 }

@@ -6,6 +6,12 @@ use orc_layers::extract::{Contents, GlobalId};
 use crate::lazy::LazyModule;
 use crate::source::Lease;
 
+/// A piece has a fixed cost of about twenty instructions, so only functions of up to this many are
+/// worth a gamble.
+pub(crate) const TINY: usize = 30;
+/// How many the default policy adds to a piece.
+pub(crate) const MOST_ADDED: usize = 8;
+
 /// A function that a lazy module defines behind a stub.
 #[derive(Clone, Copy)]
 pub struct LazyFunction<'a> {
@@ -36,6 +42,12 @@ impl<'a> LazyFunction<'a> {
         })
     }
 
+    /// The lazy functions after it in the module.
+    pub fn following(&self) -> impl Iterator<Item = LazyFunction<'a>> + use<'a> {
+        let (this, all) = (*self, self.module.functions());
+        all[all.partition_point(|&id| id <= this.id)..].iter().map(move |&id| Self { id, ..this })
+    }
+
     /// Whether it has been compiled, or is about to be.
     pub fn is_taken(&self) -> bool {
         self.module.is_taken(self.id)
@@ -61,6 +73,8 @@ pub struct Request<'a> {
     pub function: LazyFunction<'a>,
     /// Whether it is only expected to be called.
     pub is_speculative: bool,
+    /// Whether that is because the functions before it in the module are being called in a row.
+    pub is_ahead: bool,
 }
 
 impl<'a> Request<'a> {
@@ -116,17 +130,18 @@ impl Partitioner for WholeModule {
     }
 }
 
-/// Compiles a function with the small ones that it will probably call. This is the default.
-///
-/// A piece has a fixed cost of about twenty instructions, so only small callees are worth a gamble.
+/// Compiles a function with the small ones that it will probably call or, if it is
+/// [ahead](Request::is_ahead) of a row of calls, with those that follow it. This is the default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LikelyCallees;
 
 impl Partitioner for LikelyCallees {
     fn partition<'a>(&self, request: &Request<'a>) -> Partition<'a> {
         const LIKELY: f32 = 0.5;
-        const SMALL: usize = 30;
-        const MOST: usize = 8;
+        if request.is_ahead {
+            let next = request.function.following().take(MOST_ADDED);
+            return Partition::With(next.take_while(|it| it.instructions() <= TINY).collect());
+        }
         let mut chosen: Vec<LazyFunction<'a>> = Vec::new();
         let mut callers = vec![(request.function, 1.0)];
         while let Some((caller, reached)) = callers.pop() {
@@ -134,9 +149,9 @@ impl Partitioner for LikelyCallees {
                 let is_new = !callee.is_taken() && chosen.iter().all(|other| other.id != callee.id);
                 let chance = chance * reached;
                 if is_new
-                    && chosen.len() < MOST
+                    && chosen.len() < MOST_ADDED
                     && chance >= LIKELY
-                    && callee.instructions() <= SMALL
+                    && callee.instructions() <= TINY
                 {
                     chosen.push(callee);
                     callers.push((callee, chance));

@@ -9,10 +9,12 @@ use orc_core::{Bytes, Name, Result};
 use orc_layers::extract::{Contents, DebugInfo, GlobalId, Outline, Reader, Recipe};
 use orc_layers::{Level, Module};
 
-/// A context never frees metadata, so a reader that copies debug information must not last for ever.
+/// A context never frees metadata, so a reader that reads debug information must not last for ever.
 /// In a large module it lasts longer, so that each piece's share of opening it stays the same.
-const MIN_PIECES_WITH_DEBUG_INFO: usize = 256;
-const GLOBALS_PER_PIECE_WITH_DEBUG_INFO: usize = 16;
+const MIN_WEAR_WITH_DEBUG_INFO: usize = 8000;
+const WEAR_PER_GLOBAL_WITH_DEBUG_INFO: usize = 4;
+/// A piece brings the types that it mentions, however small it is.
+const WEAR_OF_A_PIECE: usize = 50;
 
 /// Loops and scopes leave a little metadata too. Opening a reader takes time for each global, so
 /// it lasts for as many copies of each, and for some thousands in a small module.
@@ -39,28 +41,32 @@ pub(crate) type Knowledge<O = Outline, C = Box<Contents>> = (u32, O, Vec<Option<
 
 struct Worn {
     reader: Reader,
-    pieces: Cell<usize>,
-    /// How many globals those have had.
+    /// How many instructions it has read, and something for each piece.
+    wear: Cell<usize>,
+    /// How many globals its pieces have had.
     copies: Cell<usize>,
 }
 
 impl Worn {
     fn new(reader: Reader) -> Self {
-        Self { reader, pieces: Cell::new(0), copies: Cell::new(0) }
+        Self { reader, wear: Cell::new(0), copies: Cell::new(0) }
     }
 
     fn is_spent(&self, outline: &Outline) -> bool {
         let globals = outline.entries.len();
-        let pieces = MIN_PIECES_WITH_DEBUG_INFO.max(globals / GLOBALS_PER_PIECE_WITH_DEBUG_INFO);
-        (outline.has_debug_info && self.pieces.get() >= pieces)
+        let limit = MIN_WEAR_WITH_DEBUG_INFO.max(globals * WEAR_PER_GLOBAL_WITH_DEBUG_INFO);
+        (outline.has_debug_info && self.wear.get() >= limit)
             || self.copies.get() >= globals * COPIES_PER_GLOBAL + SPARE_COPIES
     }
 }
 
 impl Source {
     pub(crate) fn new(module: &mut Module, debug_info: DebugInfo) -> Result<Self> {
-        let (name, bitcode) = (module.name().clone(), module.to_bitcode()?);
-        let reader = Reader::open(name.clone(), bitcode.clone(), debug_info)?;
+        let bitcode = module.to_bitcode()?;
+        let reader = match module.unparsed_bytes() {
+            Some(_) => Reader::of(module, debug_info),
+            None => Reader::open(module.name().clone(), bitcode.clone(), debug_info),
+        }?;
         let outline = reader.outline()?;
         let fingerprint = foldhash::quality::FixedState::default().hash_one(&bitcode[..]) as u32;
         let nothing = vec![None; outline.entries.len()];
@@ -123,6 +129,12 @@ impl Source {
         self.contents[id.index()].get_or_init(|| Box::new(contents))
     }
 
+    /// Gives what has been read to `module`, which is to be compiled whole after all.
+    pub(crate) fn return_to(&self, module: &Module) {
+        let idle = self.idle.lock().pop();
+        idle.into_iter().for_each(|worn| worn.reader.return_to(module));
+    }
+
     /// Keep the lease until its pieces have been compiled: another thread that was given the same
     /// reader would wait for them.
     pub(crate) fn lease(&self) -> Lease<'_> {
@@ -161,12 +173,24 @@ impl<'a> Lease<'a> {
         if let Some(contents) = self.source.known_contents(id) {
             return Ok(contents);
         }
-        Ok(self.source.learn(id, self.worn()?.reader.contents(id)?))
+        let worn = self.worn()?;
+        let contents = worn.reader.contents(id)?;
+        worn.wear.update(|wear| wear.saturating_add(contents.instructions));
+        Ok(self.source.learn(id, contents))
+    }
+
+    /// Frees the body of a function that has been read for its contents alone, if this reader has it.
+    pub(crate) fn unload(&self, id: GlobalId) -> Result<()> {
+        // Whoever holds a label is found through its body.
+        let is_free = self.source.known_contents(id).is_some_and(|it| it.ties.is_empty());
+        self.worn.get().filter(|_| is_free).map_or(Ok(()), |worn| worn.reader.unload(id))
     }
 
     pub(crate) fn copy(&self, recipe: &Recipe<'_>) -> Result<Module> {
         let worn = self.worn()?;
-        worn.pieces.set(worn.pieces.get().saturating_add(1));
+        let sizes = recipe.roots.iter().filter_map(|&id| self.source.known_contents(id));
+        let size = WEAR_OF_A_PIECE + sizes.map(|it| it.instructions).sum::<usize>();
+        worn.wear.update(|wear| wear.saturating_add(size));
         worn.copies.set(worn.copies.get() + recipe.roots.len().max(1));
         Ok(worn.reader.copy(recipe)?.with_level(self.source.level))
     }

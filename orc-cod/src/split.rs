@@ -9,7 +9,7 @@ use orc_core::process::spawn_deaf;
 use orc_core::{Cost, Layer, Responsibility, Result, fork};
 use orc_layers::Module;
 use orc_layers::cache::CacheLayer;
-use orc_layers::extract::{DebugInfo, Form, GlobalId, GlobalKind, Linkage, Recipe};
+use orc_layers::extract::{Contents, DebugInfo, Form, GlobalId, GlobalKind, Linkage, Recipe};
 
 use crate::anatomy::{Anatomy, is_defined, is_indivisible};
 use crate::groups::Groups;
@@ -22,6 +22,11 @@ use crate::source::{Lease, Source};
 
 /// A thread must open the bitcode for itself, which pays only if it reads this many instructions.
 const WORTH_A_READER: usize = 25_000;
+/// Nor does it for fewer functions than this, in bitcode that is mostly data.
+const FUNCTIONS_WORTH_A_READER: usize = 16;
+
+/// A thread holds all of a piece's IR and code, so this bounds its memory. One function may be larger.
+const LARGEST_PIECE: usize = 8000;
 
 /// The settings of a [`SplitLayer`].
 #[derive(Clone, Copy, Debug)]
@@ -73,15 +78,20 @@ impl SplitLayer {
         }
         let source = Arc::new(Source::new(module, debug_info)?);
         if is_indivisible(&source.outline, all.symbols()) {
+            source.return_to(module);
             return Ok(None);
         }
         let lease = source.lease();
         // Takes the reader that is open, before a helper can.
-        definitions(&lease).next().map(|id| lease.contents(id)).transpose()?;
+        lease.reader()?;
         read_ahead(&source, threads.get().min(module.estimate_size()? / WORTH_A_READER));
         let anatomy = study(&lease)?;
         let mut clusters = clusters(&lease, &anatomy, &self.options)?;
-        if clusters.len() < 2 || clusters.iter().map(|it| it.0).sum::<usize>() < smallest_module {
+        let sizes = clusters.iter().map(|cluster| cluster.0);
+        let (total, largest) = (sizes.clone().sum::<usize>(), sizes.max().unwrap_or(0));
+        if total < smallest_module || total - largest < smallest_piece.max(1) {
+            drop(lease);
+            source.return_to(module);
             return Ok(None);
         }
         let principal = source.outline.ids().filter(|&id| anatomy.is_principal(id)).collect();
@@ -152,16 +162,27 @@ fn read_ahead(source: &Arc<Source>, shares: usize) {
     let has_body =
         |&id: &GlobalId| outline[id].kind == GlobalKind::Function && is_defined(&outline[id]);
     let functions: Vec<_> = outline.ids().filter(has_body).collect();
+    let shares = shares.min(functions.len() / FUNCTIONS_WORTH_A_READER);
     for share in (2..=shares).filter(|_| fork::may_start_threads()) {
         let (source, unread) =
             (Arc::clone(source), functions[..functions.len() * share / shares].to_vec());
         let read = move || {
             let lease = source.lease();
-            let is_new = |id| source.known_contents(id).is_none() && lease.contents(id).is_ok();
+            let is_new = |id| source.known_contents(id).is_none() && skim(&lease, id).is_ok();
             unread.into_iter().rev().all(is_new);
         };
         let _ = spawn_deaf("orc-reader", move || _ = orc_layers::process::dispensable(read));
     }
+}
+
+/// Reads a definition without keeping it, so that the whole module is never in memory. One that is a
+/// piece by itself stays: it is among the first to be compiled.
+fn skim<'a>(lease: &Lease<'a>, id: GlobalId) -> Result<&'a Contents> {
+    let contents = lease.contents(id)?;
+    if contents.instructions < LARGEST_PIECE {
+        lease.unload(id)?;
+    }
+    Ok(contents)
 }
 
 /// Completes the module's anatomy by reading every function.
@@ -169,7 +190,7 @@ fn study(lease: &Lease<'_>) -> Result<Anatomy> {
     let mut anatomy = Anatomy::of(lease)?;
     let mut anchored = Vec::new();
     for id in definitions(lease).filter(|&id| !anatomy.is_principal(id)).collect::<Vec<_>>() {
-        let contents = lease.contents(id)?;
+        let contents = skim(lease, id)?;
         contents.ties.iter().for_each(|&other| anatomy.groups.join(id, other));
         anchored
             .extend((contents.has_assembly && !anatomy.named_in_assembly.is_empty()).then_some(id));
@@ -220,7 +241,9 @@ fn deal(clusters: &mut Vec<Cluster>, options: &SplitOptions) -> Vec<Vec<GlobalId
         match pieces.last_mut() {
             Some(piece) if room > 0 => piece.extend(members),
             _ => {
-                room = (remaining / options.threads.get() / 2).max(options.smallest_piece);
+                room = (remaining / options.threads.get() / 2)
+                    .min(LARGEST_PIECE)
+                    .max(options.smallest_piece);
                 pieces.push(members);
             }
         }

@@ -1,9 +1,11 @@
 //! Bitcode that has yet to be parsed.
 
+use std::cell::Cell;
+
 use orc_core::{Bytes, Name};
 
 use crate::Error;
-use crate::llvm::{self, LazyModule, OwnedModule};
+use crate::llvm::{self, Ir, LazyModule, OwnedModule};
 use crate::module::Unparsed;
 use crate::summary::Summary;
 
@@ -16,29 +18,57 @@ pub fn is_bitcode(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC) || bytes.starts_with(WRAPPER_MAGIC)
 }
 
-pub(crate) struct Bitcode(pub(crate) Unparsed);
+/// Smaller bitcode is opened again for each use: a context would outweigh it many times over.
+const WORTH_KEEPING_OPEN: usize = 64 << 10;
+
+pub(crate) struct Bitcode {
+    pub(crate) unparsed: Unparsed,
+    /// What the last use has read, for the next. Opening reads all the variables, however large.
+    opened: Cell<Option<LazyModule>>,
+}
 
 impl Bitcode {
-    pub(crate) fn bytes(&self) -> &Bytes {
-        self.0.bytes()
+    pub(crate) fn new(bytes: Bytes) -> Self {
+        Self { unparsed: Unparsed::new(bytes), opened: Cell::new(None) }
     }
 
-    /// Reads the globals, once, and keeps no IR.
+    pub(crate) fn bytes(&self) -> &Bytes {
+        self.unparsed.bytes()
+    }
+
+    pub(crate) fn open(&self) -> Result<LazyModule, Error> {
+        self.opened.take().map_or_else(|| LazyModule::open(self.bytes().clone()), Ok)
+    }
+
+    /// Takes `module` for the next use, if it was opened from these very bytes.
+    pub(crate) fn keep(&self, module: LazyModule) {
+        let bytes = &self.bytes()[..];
+        if bytes.len() >= WORTH_KEEPING_OPEN && std::ptr::eq(bytes, module.bitcode()) {
+            self.opened.set(Some(module));
+        }
+    }
+
+    fn read<R>(&self, read: impl FnOnce(Ir<'_>) -> Result<R, Error>) -> Result<R, Error> {
+        let module = self.open()?;
+        module.enter(read).inspect(|_| self.keep(module))
+    }
+
+    /// Reads the globals, once.
     pub(crate) fn summary(&self, name: &Name) -> Result<&Summary, Error> {
-        self.0.summary(|| {
+        self.unparsed.summary(|| {
             let _span = tracing::info_span!("parse", module = %name).entered();
-            LazyModule::open(self.bytes())?.enter(Summary::of)
+            self.read(Summary::of)
         })
     }
 
     pub(crate) fn triple(&self) -> Result<String, Error> {
-        LazyModule::open(self.bytes())?.enter(|ir| Ok(ir.triple()))
+        self.read(|ir| Ok(ir.triple()))
     }
 
     /// Does in a child process all that reading and verifying would do here.
     pub(crate) fn screen(&self) -> Result<(), Error> {
         let read = || {
-            let module = LazyModule::open(self.bytes())?;
+            let module = LazyModule::open(self.bytes().clone())?;
             module.enter(Summary::of)?;
             module.load()?.0.consume(|ir| ir.verify())
         };
@@ -61,6 +91,6 @@ impl Bitcode {
     /// Reads everything, and tells whether that involved verifying it.
     pub(crate) fn parse(&self, name: &Name) -> Result<(OwnedModule, bool), Error> {
         let _span = tracing::info_span!("parse", module = %name).entered();
-        LazyModule::open(self.bytes())?.load()
+        self.open()?.load()
     }
 }

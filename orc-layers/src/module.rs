@@ -39,7 +39,7 @@ pub struct Module {
 
 enum Body {
     Live(OwnedModule),
-    Bitcode(Bitcode),
+    Bitcode(Box<Bitcode>),
     Text(Box<Text>),
 }
 
@@ -72,7 +72,7 @@ impl Module {
     /// [cache](crate::cache) is never. Whatever method does so first can give [`Error::Syntax`].
     pub fn unparsed(name: impl Into<Name>, bytes: impl Into<Bytes>) -> Self {
         let body = match bytes.into() {
-            bytes if is_bitcode(&bytes) => Body::Bitcode(Bitcode(Unparsed::new(bytes))),
+            bytes if is_bitcode(&bytes) => Body::Bitcode(Box::new(Bitcode::new(bytes))),
             bytes => Body::Text(Box::new(Text::new(bytes))),
         };
         Self::new(name.into(), body)
@@ -86,9 +86,13 @@ impl Module {
     pub(crate) fn as_unparsed(&self) -> Option<&Unparsed> {
         match &self.body {
             Body::Live(_) => None,
-            Body::Bitcode(bitcode) => Some(&bitcode.0),
+            Body::Bitcode(bitcode) => Some(&bitcode.unparsed),
             Body::Text(text) => Some(&text.unparsed),
         }
+    }
+
+    pub(crate) fn as_bitcode(&self) -> Option<&Bitcode> {
+        if let Body::Bitcode(bitcode) = &self.body { Some(bitcode) } else { None }
     }
 
     /// Takes over a module. Errors call it by its identifier.

@@ -17,6 +17,7 @@ use orc_layers::extract::GlobalId;
 
 use super::compile::Reason;
 use super::{LazyModule, Shared};
+use crate::policy::{MOST_ADDED, TINY};
 
 /// No call is taken to be less likely: a large `switch` makes each of its cases seem hopeless.
 const LEAST_CHANCE: f32 = 0.1;
@@ -24,6 +25,8 @@ const LEAST_CHANCE: f32 = 0.1;
 const WORTH_TRYING: f32 = 0.05;
 /// After this many further first calls, a guess is worth half as much: its caller may have returned.
 const HALF_LIFE: f64 = 8.0;
+/// How many functions in a row must have been called, before more of them are expected to be.
+const SHORTEST_ROW: usize = 4;
 
 pub(super) struct Chore {
     /// Hot functions, then hints, then guesses.
@@ -38,6 +41,12 @@ impl Chore {
     fn new(module: &Arc<LazyModule>, function: GlobalId, reason: Reason, worth: f64) -> Self {
         let class = u8::from(reason == Reason::Hinted) + 2 * u8::from(reason == Reason::Hot);
         Self { class, worth, module: Arc::downgrade(module), function, reason }
+    }
+
+    fn guess(module: &Arc<LazyModule>, function: GlobalId, reason: Reason, chance: f32) -> Self {
+        let now = module.layer.clock.load(Relaxed) as f64;
+        let worth = f64::from(chance.log2()) + now / HALF_LIFE;
+        Self::new(module, function, reason, worth)
     }
 
     /// The smallest goes first, since it is done soonest.
@@ -184,14 +193,31 @@ impl LazyModule {
         let Some(contents) = self.source.known_contents(caller).filter(|_| is_useful) else {
             return;
         };
-        let now = self.layer.clock.load(Relaxed) as f64;
         backlog.add(contents.calls.iter().filter_map(|call| {
             let callee = self.function_behind(call.callee).filter(|&id| !self.is_taken(id))?;
             let chance = chance * call.chance.max(LEAST_CHANCE);
-            let worth = f64::from(chance.log2()) + now / HALF_LIFE;
             (chance >= WORTH_TRYING)
-                .then(|| Chore::new(self, callee, Reason::Likely(chance), worth))
+                .then(|| Chore::guess(self, callee, Reason::Likely(chance), chance))
         }));
+    }
+
+    /// Proposes the next function that is not taken, if tiny ones are being called in a row. Calls
+    /// through a table are often so, and the call graph knows nothing of them.
+    pub(super) fn read_ahead(self: &Arc<Self>, called: GlobalId) {
+        let at = self.functions().partition_point(|&id| id < called);
+        let (earlier, later) = self.functions().split_at(at);
+        let is_tiny = |id| self.source.known_contents(id).is_some_and(|it| it.instructions <= TINY);
+        let is_in_row = |&id: &GlobalId| {
+            let state = self.state(id);
+            state.called_at.load(Relaxed) > 0 && !state.is_recalled.load(Relaxed) && is_tiny(id)
+        };
+        let row = earlier.last_chunk::<SHORTEST_ROW>();
+        if self.layer.backlog.threads > 0 && row.is_some_and(|row| row.iter().all(is_in_row)) {
+            let next = later.iter().skip(1).take(2 * MOST_ADDED).find(|&&id| !self.is_taken(id));
+            self.layer
+                .backlog
+                .add(next.map(|&id| Chore::guess(self, id, Reason::Ahead, WORTH_TRYING)));
+        }
     }
 
     pub(super) fn expect(self: &Arc<Self>, names: &[Name]) {

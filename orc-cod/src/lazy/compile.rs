@@ -18,6 +18,9 @@ use crate::{LazyFunction, MoveUp, Partition, Request};
 /// A callee that has been hot itself is shown to the inliner up to this size.
 const HOT_CALLEE: usize = 4 * SMALL_CALLEE;
 
+/// A body of more instructions is not kept in memory in the hope of a call.
+const LARGE_CALLEE: usize = 500;
+
 /// Why a function is compiled.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Reason {
@@ -26,6 +29,8 @@ pub(super) enum Reason {
     CalledAgain,
     /// It may be called, with this chance.
     Likely(f32),
+    /// It follows a row of functions that have been called.
+    Ahead,
     Hinted,
     /// The partitioner put it with another.
     Grouped,
@@ -42,7 +47,7 @@ impl Reason {
     }
 
     fn is_speculative(self) -> bool {
-        matches!(self, Self::Likely(_) | Self::Hinted)
+        matches!(self, Self::Likely(_) | Self::Ahead | Self::Hinted)
     }
 }
 
@@ -56,7 +61,7 @@ pub(super) fn report(functions: usize, tier: Tier, reason: Reason) {
     let tier = if tier == Tier::First { "first" } else { "last" };
     let reason = match reason {
         Reason::Called | Reason::CalledAgain => "called",
-        Reason::Likely(_) => "likely",
+        Reason::Likely(_) | Reason::Ahead => "likely",
         Reason::Hinted => "hinted",
         Reason::Grouped => "grouped",
         Reason::Required => "required",
@@ -210,6 +215,15 @@ impl Job {
         let mut recipe = Recipe::new(&piece.members, &form);
         recipe.suffix = &suffix;
         let mut extracted = lease.copy(&recipe)?;
+        // Those that were read only to learn their size may never be called, or not on this thread.
+        for &member in &piece.members {
+            for call in &lease.contents(member)?.calls {
+                let known = module.source.known_contents(call.callee);
+                if known.is_some_and(|it| it.instructions > LARGE_CALLEE) {
+                    lease.unload(call.callee)?;
+                }
+            }
+        }
 
         let (mut counted, mut routes) = (Vec::new(), Vec::new());
         if tier == Tier::First {
@@ -274,7 +288,11 @@ impl Job {
             return Ok(());
         }
         let function = LazyFunction { module: &module, lease, id: self.members[0] };
-        let request = Request { function, is_speculative: self.reason.is_speculative() };
+        let request = Request {
+            function,
+            is_speculative: self.reason.is_speculative(),
+            is_ahead: self.reason == Reason::Ahead,
+        };
         let others = match module.layer.options.partitioner.partition(&request) {
             Partition::With(others) => others,
             Partition::Nothing if request.is_speculative => {

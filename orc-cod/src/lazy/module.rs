@@ -50,7 +50,7 @@ pub(super) struct State {
     /// The address of the body that it will keep, or zero.
     pub(super) last_body: AtomicU64,
     /// The layer's clock after its first call, or zero.
-    called_at: AtomicU64,
+    pub(super) called_at: AtomicU64,
 }
 
 /// The hold that a module's code has on it.
@@ -202,6 +202,7 @@ impl LazyModule {
     fn first_call(self: &Arc<Self>, function: GlobalId) -> Result<Address> {
         let now = self.layer.clock.fetch_add(1, Relaxed) + 1;
         let _ = self.state(function).called_at.compare_exchange(0, now, Relaxed, Relaxed);
+        self.read_ahead(function);
         if self.is_taken(function) {
             self.speculate_after(function, 1.0);
             self.layer.backlog.make_room_beside(self, function);

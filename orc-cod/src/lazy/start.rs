@@ -50,6 +50,7 @@ impl Start {
         let remember = || shelf.iter().for_each(|shelf| shelf.remember(&source));
         if is_indivisible(&source.outline, all.symbols()) {
             remember();
+            source.return_to(module);
             return Ok(None);
         }
         let anatomy = Anatomy::of(&source.lease())?;
@@ -58,6 +59,7 @@ impl Start {
         let principal = Piece::new(&source.lease(), principal, None)?;
         remember();
         if lazy.is_empty() {
+            source.return_to(module);
             return Ok(None);
         }
         let tag = Tag::reserve(&source, all)?;

@@ -38,7 +38,7 @@ pub use outline::{
 pub use tiers::{Via, count_runs, reroute_calls};
 
 use crate::llvm::Source;
-use crate::{Context, Module};
+use crate::{Context, Error, Module};
 
 /// The named metadata that marks a module as one to compile in one piece.
 pub(crate) const WHOLE: &std::ffi::CStr = c"orc.whole";
@@ -70,10 +70,29 @@ impl Reader {
     ///
     /// [`Error::Bitcode`](crate::Error::Bitcode), as with every other method.
     pub fn open(name: Name, bitcode: Bytes, debug_info: DebugInfo) -> Result<Self> {
+        Self::of(&Module::unparsed(name, bitcode), debug_info)
+    }
+
+    /// The same for a module that is still bitcode, going on from what has been read of it.
+    ///
+    /// # Errors
+    ///
+    /// Also if it is not bitcode.
+    pub fn of(module: &Module, debug_info: DebugInfo) -> Result<Self> {
+        let name = module.name().clone();
         let _span = tracing::info_span!("parse", module = %name).entered();
-        match Source::open(bitcode, debug_info) {
+        let other = || Error::Bitcode { message: "it does not start as bitcode does".into() };
+        let opened = module.as_bitcode().ok_or_else(other).and_then(|bitcode| bitcode.open());
+        match opened.and_then(|opened| Source::new(opened, debug_info)) {
             Ok(source) => Ok(Self { name, source }),
             Err(error) => Err(error.blame(name)),
+        }
+    }
+
+    /// Ends the reader. If `module` is of the same bytes, it need not read again what this has.
+    pub fn return_to(self, module: &Module) {
+        if let Some((bitcode, opened)) = module.as_bitcode().zip(self.source.into_module()) {
+            bitcode.keep(opened);
         }
     }
 
@@ -92,6 +111,12 @@ impl Reader {
     pub fn contents(&self, global: GlobalId) -> Result<Contents> {
         let _span = tracing::info_span!("parse", module = %self.name).entered();
         self.source.contents(global).map_err(|error| error.blame(&self.name))
+    }
+
+    /// Frees a function's body, which is parsed again if it is needed. One whose blocks have their
+    /// addresses taken stays, and so does the context's record of any debug information.
+    pub fn unload(&self, function: GlobalId) -> Result<()> {
+        self.source.unload(function).map_err(|error| error.blame(&self.name))
     }
 
     /// Lists the notes. Every reader of the same bitcode numbers them alike.

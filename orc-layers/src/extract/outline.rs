@@ -131,6 +131,8 @@ pub enum Strength {
 pub enum Inlining {
     /// To be inlined at every level.
     Always,
+    /// To be inlined if it is small, as a function of a header or generic code has.
+    Expected,
     /// None.
     Allowed,
     /// Not to be inlined.
@@ -143,6 +145,9 @@ pub enum Inlining {
 pub struct Contents {
     /// The size of a function.
     pub instructions: usize,
+    /// How many of those do work that outlasts the first passes. Local variables, plain jumps and
+    /// arithmetic on addresses do not, so this is much the same before and after optimisation.
+    pub operations: usize,
     /// The globals that it mentions, once each.
     pub references: Vec<GlobalId>,
     /// Those that it calls by name, once each.

@@ -71,6 +71,7 @@ impl<'a> Walk<'a> {
                 self.holders_of_label(LLVMBasicBlockAsValue(block));
                 for instruction in list(LLVMGetFirstInstruction(block), LLVMGetNextInstruction) {
                     self.found.instructions += 1;
+                    self.found.operations += usize::from(does_work(instruction));
                     self.operands(instruction);
                     if matches!(LLVMGetInstructionOpcode(instruction), LLVMCall | LLVMInvoke) {
                         let callee = self.source.id_of(LLVMGetCalledValue(instruction));
@@ -169,6 +170,27 @@ impl<'a> Walk<'a> {
             is_same
         });
         found
+    }
+}
+
+/// # Safety
+///
+/// `instruction` is one whose context this thread holds.
+unsafe fn does_work(instruction: LLVMValueRef) -> bool {
+    // SAFETY: each kind of instruction is asked only for an operand that it has.
+    unsafe {
+        let is_local = |at| !LLVMIsAAllocaInst(LLVMGetOperand(instruction, at)).is_null();
+        match LLVMGetInstructionOpcode(instruction) {
+            LLVMAlloca | LLVMGetElementPtr | LLVMPHI | LLVMRet | LLVMUnreachable => false,
+            LLVMTrunc | LLVMZExt | LLVMBitCast | LLVMPtrToInt | LLVMIntToPtr => false,
+            LLVMExtractValue | LLVMInsertValue | LLVMLandingPad | LLVMResume => false,
+            LLVMBr => LLVMGetNumSuccessors(instruction) > 1,
+            LLVMLoad => !is_local(0),
+            LLVMStore => !is_local(1),
+            // The marks of a variable's lifetime have this shape.
+            LLVMCall => LLVMIsAIntrinsicInst(instruction).is_null() || !is_local(0),
+            _ => true,
+        }
     }
 }
 

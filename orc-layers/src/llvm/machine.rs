@@ -14,8 +14,11 @@ use super::{Constructs, Ir, shim};
 use crate::error::excerpt;
 use crate::{CodeModel, Error, Level, TargetOptions};
 
-/// How many pipelines a machine keeps.
-const MAX_PIPELINES: usize = 12;
+/// How many pipelines a machine keeps. Each holds about half a megabyte.
+const MAX_PIPELINES: usize = 4;
+/// Passes keep the buffers of the largest job that they have had. After an object of this size,
+/// making them again costs a hundredth of what it took.
+const LARGE_OBJECT: usize = 16 << 10;
 
 /// What LLVM needs to be told about a target.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -168,7 +171,7 @@ impl Machine {
     }
 
     /// Compiles a valid, stamped module with the passes that `wanted` picks by name. Unless they
-    /// are stateful, those passes then serve every module with the same `constructs`.
+    /// are stateful, those passes then serve modules with the same `constructs`, or with fewer.
     ///
     /// They watch the module's values, so it must go before another thread gets the machine.
     pub(crate) fn emit(
@@ -177,16 +180,21 @@ impl Machine {
         constructs: Constructs,
         wanted: impl Fn(&[u8]) -> bool,
     ) -> Result<Vec<u8>, Error> {
-        let pipeline = match self.pipelines.iter().rposition(|(key, _)| *key == constructs) {
-            Some(index) => self.pipelines.remove(index).1,
-            None => self
-                .create_pipeline(wanted)
-                .ok_or_else(|| Error::UnknownTarget { triple: ir.triple() })?,
+        let is_full = self.pipelines.len() == MAX_PIPELINES;
+        let serves = |key: Constructs| key == constructs || is_full && key.contains(constructs);
+        let keys = self.pipelines.iter().map(|kept| kept.0).enumerate();
+        let best = keys.filter(|it| serves(it.1)).min_by_key(|it| it.1.bits().count_ones());
+        let (constructs, pipeline) = match best {
+            Some((index, _)) => self.pipelines.remove(index),
+            None => {
+                let unknown = || Error::UnknownTarget { triple: ir.triple() };
+                (constructs, self.create_pipeline(wanted).ok_or_else(unknown)?)
+            }
         };
         // SAFETY: both are ours to use, and the object is copied at once.
         let object =
             unsafe { shim::orc_run_pipeline(pipeline.0.as_ptr(), ir.raw()).bytes() }.to_vec();
-        if !constructs.contains(Constructs::STATEFUL) {
+        if !constructs.contains(Constructs::STATEFUL) && object.len() < LARGE_OBJECT {
             self.pipelines.push((constructs, pipeline));
             self.pipelines.drain(..self.pipelines.len().saturating_sub(MAX_PIPELINES));
         }

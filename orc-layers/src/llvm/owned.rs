@@ -1,11 +1,11 @@
 //! Owning LLVM modules, and reading them from text and bitcode.
 
 use std::ffi::c_char;
-use std::marker::PhantomData;
 use std::ptr;
 
 use llvm_sys::core::{LLVMDisposeModule, LLVMModuleCreateWithNameInContext};
 use llvm_sys::prelude::LLVMModuleRef;
+use orc_core::Bytes;
 
 use super::{Context, Ir, shim};
 use crate::error::excerpt;
@@ -124,25 +124,21 @@ impl Drop for OwnedModule {
 }
 
 /// Bitcode of which only the globals have been read, in a context of its own.
-pub(crate) struct LazyModule<'a> {
+pub(crate) struct LazyModule {
+    /// Goes before the bytes that it borrows.
     module: OwnedModule,
-    bitcode: PhantomData<&'a [u8]>,
+    bitcode: Bytes,
 }
 
-/// Keeps the borrow until the module has gone.
-impl Drop for LazyModule<'_> {
-    fn drop(&mut self) {}
-}
-
-impl<'a> LazyModule<'a> {
-    pub(crate) fn open(bitcode: &'a [u8]) -> Result<Self, Error> {
+impl LazyModule {
+    pub(crate) fn open(bitcode: Bytes) -> Result<Self, Error> {
         let mut module = OwnedModule { context: Context::new(), raw: ptr::null_mut() };
-        // SAFETY: the context is locked, and the result keeps `bitcode` borrowed.
+        // SAFETY: the context is locked. The bytes never move or change, and the result keeps them.
         let opened = module.context.enter(|context| unsafe {
-            check(shim::orc_open_bitcode(context, bitcode.into(), &mut module.raw))
+            check(shim::orc_open_bitcode(context, bitcode[..].into(), &mut module.raw))
         });
         opened.map_err(blame_bitcode)?;
-        Ok(Self { module, bitcode: PhantomData })
+        Ok(Self { module, bitcode })
     }
 
     /// Calls `work` inside LLVM. Defined functions have no blocks yet.
@@ -153,14 +149,18 @@ impl<'a> LazyModule<'a> {
         self.module.enter(work)
     }
 
+    pub(crate) fn bitcode(&self) -> &[u8] {
+        &self.bitcode
+    }
+
     pub(super) fn context(&self) -> &Context {
         &self.module.context
     }
 
     /// Reads the rest, and tells whether that involved verifying it.
-    pub(crate) fn load(mut self) -> Result<(OwnedModule, bool), Error> {
+    pub(crate) fn load(self) -> Result<(OwnedModule, bool), Error> {
         let verified = self.module.enter(|ir| {
-            // SAFETY: the module is locked, and its bitcode is still borrowed.
+            // SAFETY: the module is locked, and its bitcode is still there.
             unsafe { check(shim::orc_load_bodies(ir.raw())) }?;
             // The reader's last step verifies a module with debug information, and prints what it
             // finds. Coming first leaves it nothing to find.
@@ -173,8 +173,7 @@ impl<'a> LazyModule<'a> {
             Ok(verify)
         });
         let verified = verified.map_err(blame_bitcode)?;
-        let raw = std::mem::replace(&mut self.module.raw, ptr::null_mut());
-        Ok((OwnedModule { context: self.module.context.clone(), raw }, verified))
+        Ok((self.module, verified))
     }
 }
 

@@ -290,6 +290,17 @@ char *orc_load_body(LLVMValueRef global) {
   return exceptionsAreFatal([&] { return messageOf(unwrap<GlobalValue>(global)->materialize()); });
 }
 
+void orc_unload_body(LLVMValueRef reference) {
+  Function &function = *unwrap<Function>(reference);
+  if (function.empty() || any_of(function, [](BasicBlock &block) { return block.hasAddressTaken(); }))
+    return;
+  for (BasicBlock &block : function)
+    block.dropAllReferences();
+  function.erase(function.begin(), function.end());
+  function.clearMetadata();
+  function.setIsMaterializable(true);
+}
+
 unsigned orc_count_instructions(LLVMModuleRef module) {
   return unwrap(module)->getInstructionCount();
 }

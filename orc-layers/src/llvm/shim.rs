@@ -133,6 +133,8 @@ unsafe extern "C" {
     pub(super) fn orc_load_metadata(module: LLVMModuleRef) -> *mut c_char;
     /// Does nothing unless `global` is a function whose body has yet to be read.
     pub(super) fn orc_load_body(global: LLVMValueRef) -> *mut c_char;
+    /// Undoes that for a function of a module that is still open, unless a block's address is taken.
+    pub(super) fn orc_unload_body(function: LLVMValueRef);
     pub(super) fn orc_count_instructions(module: LLVMModuleRef) -> u32;
 
     /// `counterpart` is asked once for each global that is met.

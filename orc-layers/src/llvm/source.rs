@@ -8,7 +8,6 @@ use llvm_sys::LLVMValueKind::*;
 use llvm_sys::comdat::LLVMGetComdat;
 use llvm_sys::core::*;
 use llvm_sys::prelude::LLVMValueRef;
-use orc_core::Bytes;
 
 use super::notes::Site;
 use super::owned::{blame_bitcode, check};
@@ -19,9 +18,9 @@ use crate::summary::Naming;
 
 /// A module whose globals are numbered, in the same way wherever it is opened.
 pub(crate) struct Source {
-    /// Goes before the bytes that it borrows.
-    pub(super) module: LazyModule<'static>,
-    _bitcode: Bytes,
+    pub(super) module: LazyModule,
+    /// Whether it has lost debug information.
+    is_stripped: bool,
     globals: Vec<(LLVMValueRef, Kind)>,
     ids: HashMap<LLVMValueRef, GlobalId>,
     pub(super) sites: OnceCell<Vec<Site>>,
@@ -31,9 +30,7 @@ pub(crate) struct Source {
 unsafe impl Send for Source {}
 
 impl Source {
-    pub(crate) fn open(bitcode: Bytes, debug_info: DebugInfo) -> Result<Self, Error> {
-        // SAFETY: the bytes never move or change, and outlive the module.
-        let module = LazyModule::open(unsafe { &*std::ptr::from_ref::<[u8]>(&bitcode) })?;
+    pub(crate) fn new(module: LazyModule, debug_info: DebugInfo) -> Result<Self, Error> {
         let globals = module.enter(|ir| {
             // SAFETY: the module is locked, and its bitcode is still there.
             unsafe {
@@ -42,14 +39,21 @@ impl Source {
             }
             // Before anything is stripped, so that the numbers do not depend on that.
             let globals = ir.globals().map(|global| (global.raw(), global.kind())).collect();
-            if debug_info == DebugInfo::Strip || !ir.declares_current_debug_info() {
+            let (is_current, strips) =
+                (ir.declares_current_debug_info(), debug_info == DebugInfo::Strip);
+            if strips || !is_current {
                 ir.strip_debug_info();
             }
-            Ok(globals)
+            Ok((globals, strips && is_current))
         });
-        let globals: Vec<_> = globals.map_err(blame_bitcode)?;
+        let (globals, is_stripped): (Vec<_>, _) = globals.map_err(blame_bitcode)?;
         let ids = globals.iter().zip(0..).map(|(&(raw, _), id)| (raw, GlobalId(id))).collect();
-        Ok(Self { module, _bitcode: bitcode, globals, ids, sites: OnceCell::new() })
+        Ok(Self { module, is_stripped, globals, ids, sites: OnceCell::new() })
+    }
+
+    /// The module, unless it is no longer what the bitcode says.
+    pub(crate) fn into_module(self) -> Option<LazyModule> {
+        (!self.is_stripped && self.is_sound()).then_some(self.module)
     }
 
     /// `ir` proves that the module is locked.
@@ -69,6 +73,17 @@ impl Source {
         unsafe { check(shim::orc_load_body(global.raw())) }
     }
 
+    pub(crate) fn unload(&self, id: GlobalId) -> Result<(), Error> {
+        self.module.enter(|ir| {
+            let global = self.global(ir, id);
+            if global.kind() == Kind::Function {
+                // SAFETY: it is a function, its module is locked, and its bitcode is still there.
+                unsafe { shim::orc_unload_body(global.raw()) };
+            }
+            Ok(())
+        })
+    }
+
     /// Whether the module can be used, which it cannot after a fatal error in its context.
     pub(crate) fn is_sound(&self) -> bool {
         self.module.enter(|_| Ok(())).is_ok()
@@ -77,8 +92,8 @@ impl Source {
     pub(crate) fn outline(&self) -> Result<Outline, Error> {
         self.module.enter(|ir| {
             let naming = Naming::of(ir);
-            let [always, never, naked] =
-                ["alwaysinline", "noinline", "naked"].map(Attribute::named);
+            let [always, never, hint, naked] =
+                ["alwaysinline", "noinline", "inlinehint", "naked"].map(Attribute::named);
             let mut groups = HashMap::default();
             let describe = |id| {
                 let global = self.global(ir, id);
@@ -115,6 +130,7 @@ impl Source {
                         inlining: match (has(always), has(never)) {
                             (true, _) => Inlining::Always,
                             (_, true) => Inlining::Never,
+                            _ if has(hint) || is_of_header(global) => Inlining::Expected,
                             _ => Inlining::Allowed,
                         },
                     }
@@ -145,6 +161,13 @@ impl Source {
         }
         None
     }
+}
+
+fn is_of_header(global: Global<'_>) -> bool {
+    matches!(
+        global.linkage(),
+        LLVMLinkOnceODRLinkage | LLVMWeakODRLinkage | LLVMAvailableExternallyLinkage
+    )
 }
 
 fn linkage_of(global: Global<'_>, naming: Naming) -> Linkage {

@@ -3,9 +3,9 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use orc_jit::orc_core::Layer;
-use orc_jit::{Level, Name};
+use orc_jit::{Level, Module, Name};
 
-use crate::support::{Recorder, add, jit, unary};
+use crate::support::{Recorder, add, add_module, adding, jit, unary};
 
 /// Two exported functions, too large to share a piece, with an unoptimised helper in common.
 const SHARING: &str = "
@@ -89,4 +89,39 @@ fn exit_handlers_of_different_pieces_run_newest_first_on_removal() {
         drop(jit);
         assert_eq!(ORDER.swap(0, SeqCst), 291);
     }
+}
+
+#[test]
+fn a_module_that_is_nearly_all_one_function_stays_whole() {
+    let (jit, below) = (jit(), Recorder::new(Level::O0));
+    let small = "define i64 @small(i64 %x) { ret i64 1 }";
+    add(&jit, below.split(10), &(adding("large", 100, None) + small));
+    assert_eq!(unary(&jit, "large").call(1), 101);
+    assert_eq!(below.pieces(), "large small");
+}
+
+#[test]
+fn pieces_do_not_grow_with_the_module() {
+    let (jit, below) = (jit(), Recorder::new(Level::O0));
+    let text: String = (0..60).map(|n| adding(&format!("f{n}"), 999, None)).collect();
+    add(&jit, below.split(2000), &text);
+    assert_eq!(unary(&jit, "f59").call(1), 1000);
+    let largest = below.pieces().split(" | ").map(|piece| piece.split(' ').count()).max();
+    assert_eq!(largest, Some(8));
+}
+
+/// Large enough for the module to keep what its summary has read, and for the layer to look inside.
+#[test]
+fn bitcode_that_is_mostly_data_is_compiled_from_what_was_read() {
+    let (jit, below) = (jit(), Recorder::new(Level::O0));
+    let text = format!(
+        "@text = constant [100001 x i8] c\"{}b\"
+         define i64 @last(i64 %x) {{ %at = getelementptr i8, ptr @text, i64 %x
+           %byte = load i8, ptr %at  %y = zext i8 %byte to i64  ret i64 %y }}",
+        "a".repeat(100_000)
+    );
+    let bitcode = Module::parse(text).unwrap().to_bitcode().unwrap();
+    add_module(&jit, below.split(2000), Module::unparsed("data", bitcode));
+    assert_eq!(unary(&jit, "last").call(100_000), i64::from(b'b'));
+    assert_eq!(below.texts().len(), 1);
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use orc_jit::orc_cod::{Alone, LazyOptions, LikelyCallees, Partitioner, WholeModule};
 use orc_jit::{Address, FailureHandler, Jit, Level, Mode, Name};
 
-use crate::support::{Recorder, add, add_to, changed, jit, unary};
+use crate::support::{Recorder, add, add_to, adding, changed, jit, unary};
 
 const CALLS: &str = "
     @table = constant [2 x ptr] [ptr @rare, ptr @unused]
@@ -245,4 +245,31 @@ fn a_call_may_say_other_things_of_its_arguments_than_its_callee_does() {
          }",
     );
     assert_eq!(unary(&jit, "caller").call(0), 7);
+}
+
+#[test]
+fn a_callee_is_shown_only_if_it_is_small_with_all_that_it_calls() {
+    for (linkage, is_shown) in [("", false), ("linkonce_odr", true)] {
+        let (jit, below) = (jit(), Recorder::new(Level::O0));
+        let middle =
+            adding("middle", 50, Some("leaf")).replace("define", &format!("define {linkage}"));
+        let text = adding("start", 1, Some("middle")) + &middle + &adding("leaf", 50, None);
+        add(&jit, below.lazy(alone()), &text);
+        assert_eq!(unary(&jit, "start").call(0), 101);
+        assert_eq!(below.text_of("start").contains("available_externally"), is_shown);
+    }
+}
+
+#[test]
+fn idle_threads_read_ahead_of_a_row_of_calls() {
+    let (jit, below) = (jit(), Recorder::new(Level::O0));
+    let names: Vec<_> = ('a'..='n').map(String::from).collect();
+    let text: String = names.iter().map(|name| adding(name, 1, None)).collect();
+    add(&jit, below.lazy(changed(LazyOptions::default(), |it| it.idle_threads = 1)), &text);
+    for name in &names[..5] {
+        assert_eq!(unary(&jit, name).call(1), 2);
+    }
+    below.wait_for("n");
+    assert!(below.pieces().split(" | ").any(|piece| piece == "f g h i j k l m n"));
+    assert_eq!(unary(&jit, "n").call(1), 2);
 }

@@ -92,7 +92,10 @@ pub(crate) fn jit() -> Jit {
 }
 
 pub(crate) fn add(jit: &Jit, layer: Arc<dyn Layer<Module>>, text: &str) -> Tracker {
-    let module = Module::parse(text).unwrap();
+    add_module(jit, layer, Module::parse(text).unwrap())
+}
+
+pub(crate) fn add_module(jit: &Jit, layer: Arc<dyn Layer<Module>>, module: Module) -> Tracker {
     let tracker = jit.dylib().tracker();
     // SAFETY: the tests' code is harmless.
     unsafe { tracker.define(module.interface().unwrap(), LayerUnit::new(layer, module)) }.unwrap();
@@ -108,6 +111,15 @@ pub(crate) fn add_to(jit: &Jit, text: &str) -> Tracker {
 pub(crate) fn unary(jit: &Jit, name: &str) -> Unary {
     // SAFETY: the type is checked against the IR's.
     unsafe { jit.function(name) }.unwrap()
+}
+
+/// A function that adds `count` to its argument, one at a time, and passes that through `callee`.
+pub(crate) fn adding(name: &str, count: usize, callee: Option<&str>) -> String {
+    let steps: String = (0..count).map(|n| format!("%x{} = add i64 %x{n}, 1\n", n + 1)).collect();
+    let end = callee.map_or(format!("ret i64 %x{count}"), |callee| {
+        format!("%y = call i64 @{callee}(i64 %x{count})  ret i64 %y")
+    });
+    format!("define i64 @{name}(i64 %x0) {{ {steps} {end} }}\n")
 }
 
 pub(crate) fn changed<T>(mut options: T, change: impl FnOnce(&mut T)) -> T {

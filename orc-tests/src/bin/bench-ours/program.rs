@@ -22,9 +22,6 @@ pub(crate) struct Options {
     /// Run the IR passes
     #[arg(long)]
     optimize: bool,
-    /// Tell debuggers about the code
-    #[arg(short = 'g')]
-    debugger: bool,
     file: PathBuf,
     #[arg(last = true)]
     arguments: Vec<CString>,
@@ -47,7 +44,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     if let Interface::Crates = options.through {
         return run_in_own_stack(module, passes, options);
     }
-    let jit = ManuallyDrop::new(Jit::builder().passes(passes).debugger(options.debugger).build()?);
+    let jit = ManuallyDrop::new(Jit::builder().passes(passes).build()?);
     // SAFETY: the user has asked to run this program.
     unsafe { jit.add_module(module) }?;
     if let Interface::Facade = options.through {

@@ -25,8 +25,8 @@ pub(crate) static PEER: LazyLock<PathBuf> = LazyLock::new(|| {
 /// of our own would start from our size.
 pub(crate) const PEAK_MEMORY: [&str; 2] = ["time", "--format=peak %M"];
 
-/// The peer's lazy mode crashes on some programs, and takes hours on others.
-const LAZY_PEER_LIMIT: [&str; 2] = ["timeout", "30"];
+/// The peer's lazy mode takes hours on some programs.
+const LAZY_PEER_LIMIT: [&str; 2] = ["timeout", "20"];
 
 /// A workload, ready to run.
 pub(crate) struct Job {
@@ -91,9 +91,10 @@ pub(crate) fn peer_running(level: u32, arguments: &[OsString]) -> Vec<Side> {
     let side = |name: &'static str, work: &str| {
         let mut command = Command::new(&*PEER);
         command.args([name, work, &level.to_string()]).args(arguments);
-        Side::new(name, command)
+        // Its lazy mode crashes on interpreters, and RuntimeDyld cannot link exceptions.
+        Side { may_fail: true, ..Side::new(name, command) }
     };
-    let lazy = Side { may_fail: true, ..side("lazy", "lazy").under(LAZY_PEER_LIMIT) };
+    let lazy = side("lazy", "lazy").under(LAZY_PEER_LIMIT);
     ["default", "slab", "rtdyld"]
         .map(|name| side(name, "eager"))
         .into_iter()

@@ -103,7 +103,7 @@ impl Row {
             medians.push((*name, samples.median(figure)?));
         }
         let best = medians.into_iter().max_by(|a, b| unit.advantage(a.1, b.1).total_cmp(&1.0));
-        best.context("the peer does not run this workload")
+        best.context("the peer has failed in every configuration")
     }
 }
 

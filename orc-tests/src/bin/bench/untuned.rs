@@ -93,7 +93,6 @@ impl Input {
     pub(crate) fn job(self) -> Job {
         let (file, task) = (self.bitcode(), self.task());
         let optimize = (self == Self::Unoptimised).then_some("--optimize");
-        let debugger = (self == Self::DebugInfo).then_some("-g");
         let cache = file.with_file_name("cache");
         let cache_option = format!("--cache={}", cache.display());
         let [time, format] = PEAK_MEMORY;
@@ -115,7 +114,7 @@ impl Input {
                     host
                 }
             };
-            command.args(debugger).arg(&file).arg("--").args(&task);
+            command.arg(&file).arg("--").args(&task);
             let side = Side::new(name, command).weighed();
             match name {
                 "cold-cache" => side.emptying(&cache),
