@@ -117,15 +117,23 @@ pub(super) const SUITES: &[Suite] = &[
         name: "engine",
         groups: &[
             Group::new(MEASURES, &["endurance::"]),
-            Group::new(STARTS_ORC, &["command", "at_exit", "tables_middles"]),
-            Group::rest(Checked),
+            Group::new(
+                STARTS_ORC,
+                &["command", "of_init", "at_exit", "wide_vectors", "tables_middles"],
+            ),
+            Group::new(
+                Checked,
+                &["calls::", "pools::", "symbols::", "identical_literals", "init_chooses"],
+            ),
+            Group::rest(LONG),
         ],
     },
     Suite {
         package: "orc-tests",
         name: "baseline",
         groups: &[
-            Group::new(Checked, &["symbols::", "atomics", "gets_llvms_object"]),
+            Group::new(Checked, &["a_private_name", "atomics", "gets_llvms_object"]),
+            Group::new(STARTS_ORC, &["calls::", "symbols::"]),
             Group::rest(LONG),
         ],
     },
@@ -141,10 +149,7 @@ pub(super) const SUITES: &[Suite] = &[
         package: "orc-tests",
         name: "executor",
         groups: &[
-            Group::new(
-                COMMANDS,
-                &["tools_are_told", "a_constructor_makes", "a_pending_thread_local", "calls_back"],
-            ),
+            Group::new(COMMANDS, &["a_constructor_makes", "calls_back"]),
             Group::rest(STARTS_ORC),
         ],
     },
@@ -170,8 +175,9 @@ pub(super) const SUITES: &[Suite] = &[
                 ],
             ),
             Group::new(Skip("it needs an address that Valgrind keeps"), &["where_they_must_lie"]),
-            Group::new(LONG, &["churn", "whatever_other_threads"]),
+            Group::new(LONG, &["churn", "whatever_other_threads", "unwinder_is_not_called"]),
             Group::new(FORKS, &["a_child", "fork_handlers"]),
+            Group::new(Leaking("a program may keep `argv` for good"), &["get_the_same_arguments"]),
             Group::new(Leaking("the main thread's frames are abandoned"), &["may_end_its_thread"]),
             Group::rest(Checked),
         ],
@@ -195,6 +201,14 @@ pub(super) const SUITES: &[Suite] = &[
         groups: &[
             Group::new(CONFINES, &["denies_itself"]),
             Group::new(FORKS, &["both_sides_of_a_fork"]),
+            Group::new(
+                Leaking("a cycle through imports that were not declared is never freed"),
+                &["a_constructor_and_its_thread"],
+            ),
+            Group::new(
+                Leaking("a thread-local of `std` that a key's destructor first uses is not freed"),
+                &["and_thread_destructors"],
+            ),
             Group::rest(Checked),
         ],
     },
