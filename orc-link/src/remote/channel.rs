@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use orc_core::ExecutorError;
+use rustix::net::Shutdown;
 use serde::de::DeserializeOwned;
 
 use super::lineage::Origin;
@@ -159,7 +160,15 @@ impl<M: Message> Channel<M> {
         let size = within_limit::<M>(bytes.len() - HEADER)?;
         bytes[..HEADER].copy_from_slice(&size.to_le_bytes());
         let output = lock(&self.output);
-        Ok(signals::write_all(output.as_ref().ok_or(RemoteError::Disconnected)?, &bytes)?)
+        let output = output.as_ref().ok_or(RemoteError::Disconnected)?;
+        self.ending().cloned().map_or(Ok(()), Err)?;
+        let written = signals::write_all(output, &bytes).map_err(RemoteError::from);
+        // The other side may have half of the frame, or wait for it for ever.
+        if let Err(error @ RemoteError::Io(_)) = &written {
+            self.end(error.clone());
+            let _ = rustix::net::shutdown(output, Shutdown::Both);
+        }
+        written
     }
 
     /// Delivers answers, and gives messages to `serve`, until that becomes impossible.

@@ -106,7 +106,8 @@ impl Remote {
         match channel.exchange(Request::Run(Run::Exit(status)), Duration::MAX) {
             Err(RemoteError::Ended(status)) => Ok(status),
             Err(error) => Err(error),
-            Ok(_) => Err(RemoteError::Refused("the executor could not exit".to_owned())),
+            Ok(Err(failure)) => Err(failure.into()),
+            Ok(Ok(_)) => Err(RemoteError::Refused("the executor could not exit".to_owned())),
         }
     }
 

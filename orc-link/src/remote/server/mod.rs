@@ -17,6 +17,7 @@ use std::sync::OnceLock;
 
 use rustix::io::fcntl_dupfd_cloexec;
 
+use self::postponed::Delay;
 use self::requests::Holdings;
 use self::threads::Runner;
 use super::channel::Channel;
@@ -64,7 +65,11 @@ pub unsafe fn serve(transport: Transport) -> Result<Infallible, RemoteError> {
         &*Box::leak(Box::new(Server { channel: CHANNEL.wait(), holdings: Holdings::new() }));
     let (runner, main_thread) = threads::runner();
     orc_core::process::spawn_deaf("orc-listen", move || {
-        server.channel.listen(input, |envelope, request| server.serve(envelope, request, &runner));
+        let serve = |envelope, request| server.serve(envelope, request, &runner);
+        // All other endings are the JIT's own doing.
+        if let error @ RemoteError::Io(_) = server.channel.listen(input, serve) {
+            drop(server.channel.reply(None, Err(Failure::Other(error.to_string()))));
+        }
         give_up()
     })?;
     main_thread.work()
@@ -128,10 +133,20 @@ impl Server {
                 if let Some(give) = self.channel.caller_behind(envelope) {
                     return give(Box::new(move || self.run(ticket, request, &|| ())));
                 }
+                let finalized = if let Run::Finalize(it) = request { Some(it) } else { None };
                 let Err(cause) = runner.start(move |done| self.run(ticket, request, done)) else {
                     return;
                 };
-                Err(Failure::Other(format!("cannot start a thread: {cause}")))
+                match finalized {
+                    // The JIT cannot ask again, and goes on to release the destructors' code.
+                    Some(handle) => {
+                        let delay = Delay::new();
+                        let answer = self.holdings.release(handle);
+                        runner.drop_on_main_thread(delay);
+                        answer
+                    }
+                    None => Err(Failure::Other(format!("cannot start a thread: {cause}"))),
+                }
             }
         };
         if self.channel.reply(ticket, answer).is_err() {

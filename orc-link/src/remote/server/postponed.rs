@@ -28,12 +28,12 @@ pub(super) fn release(value: impl Send + 'static) {
 }
 
 /// Makes releases wait while it lives.
-struct Delay;
+pub(super) struct Delay(());
 
 impl Delay {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         POSTPONED.lock().delays += 1;
-        Self
+        Self(())
     }
 }
 

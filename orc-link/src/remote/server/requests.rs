@@ -66,7 +66,7 @@ impl Holdings {
         answer
     }
 
-    fn release(&self, handle: Handle) -> Answer {
+    pub(super) fn release(&self, handle: Handle) -> Answer {
         match self.take(handle)? {
             Holding::Scope(scope, watch) => {
                 watch.end();

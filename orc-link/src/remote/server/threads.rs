@@ -45,7 +45,12 @@ impl Runner {
             mask.apply();
             job(&|| ());
         };
-        std::thread::Builder::new().stack_size(orc_core::process::STACK_SIZE).spawn(work).map(drop)
+        orc_core::process::spawn_deaf("orc-run", work).map(drop)
+    }
+
+    /// Has the main thread drop `value` as soon as it is free, or never if it has left.
+    pub(super) fn drop_on_main_thread(&self, value: impl Send + 'static) {
+        std::mem::forget(self.main_thread.send(Box::new(move |_| drop(value))));
     }
 }
 
