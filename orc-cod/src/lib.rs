@@ -34,6 +34,7 @@ mod lazy;
 mod library;
 mod names;
 mod piece;
+mod plausible;
 mod policy;
 mod recording;
 mod source;

@@ -46,7 +46,8 @@ impl Recording {
     }
 
     pub(crate) fn find(&self) -> Option<Entry<Option<Layout>>> {
-        self.layer.cache().get(&self.key)
+        let entry: Entry<Option<Layout>> = self.layer.cache().get(&self.key)?;
+        (entry.objects.len() == piece_count(entry.note.as_ref())).then_some(entry)
     }
 
     /// Links the objects of `entry`. Gives `all` back if another module has the entry's tag.
@@ -83,7 +84,7 @@ impl Recording {
         if let Ok(Compiled { object, can_be_kept: true, .. }) = &compiled {
             let mut objects = self.objects.lock();
             objects.push((index, object.bytes().clone()));
-            if objects.len() > layout.map_or(0, |layout| layout.symbols.len()) {
+            if objects.len() == piece_count(layout) {
                 let mut all = std::mem::take(&mut *objects);
                 drop(objects);
                 all.sort_unstable_by_key(|(index, _)| *index);
@@ -95,4 +96,8 @@ impl Recording {
             self.layer.link(responsibility, compiled.map(|compiled| compiled.object));
         }
     }
+}
+
+fn piece_count(layout: Option<&Layout>) -> usize {
+    1 + layout.map_or(0, |layout| layout.symbols.len())
 }

@@ -3,11 +3,15 @@
 use std::cell::{Cell, OnceCell};
 use std::hash::BuildHasher;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use orc_core::fork::{self, Lock};
-use orc_core::{Bytes, Name, Result};
+use orc_core::{Bytes, Error, Name, Result};
 use orc_layers::extract::{Contents, DebugInfo, GlobalId, Outline, Reader, Recipe};
 use orc_layers::{Level, Module};
+
+use crate::plausible;
 
 /// A context never frees metadata, so a reader that reads debug information must not last for ever.
 /// In a large module it lasts longer, so that each piece's share of opening it stays the same.
@@ -30,6 +34,8 @@ pub(crate) struct Source {
     level: Option<Level>,
     debug_info: DebugInfo,
     pub(crate) outline: Outline,
+    /// Whether a reader has had the same outline, which may have come from a cache.
+    is_confirmed: AtomicBool,
     /// What any reader has learnt of each global.
     contents: Vec<OnceLock<Box<Contents>>>,
     /// The most recently used is last.
@@ -38,6 +44,10 @@ pub(crate) struct Source {
 
 /// A source's fingerprint, its outline and what has been learnt of its globals, as a cache keeps them.
 pub(crate) type Knowledge<O = Outline, C = Box<Contents>> = (u32, O, Vec<Option<C>>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("its entry in the cache describes another module")]
+struct Mismatch;
 
 struct Worn {
     reader: Reader,
@@ -71,6 +81,7 @@ impl Source {
         let fingerprint = foldhash::quality::FixedState::default().hash_one(&bitcode[..]) as u32;
         let nothing = vec![None; outline.entries.len()];
         let source = Self::recalled(module, bitcode, debug_info, (fingerprint, outline, nothing));
+        source.is_confirmed.store(true, Relaxed);
         source.idle.lock().push(Worn::new(reader));
         Ok(source)
     }
@@ -91,6 +102,7 @@ impl Source {
             level: module.level(),
             debug_info,
             outline,
+            is_confirmed: AtomicBool::new(false),
             contents: contents.collect(),
             idle: Lock::default(),
         }
@@ -104,6 +116,17 @@ impl Source {
     fn bitcode(&self) -> Result<Bytes> {
         let write = || Module::unparsed(&self.name, self.input.clone()).to_bitcode();
         fork::uninterrupted(|| self.bitcode.get_or_init(write)).clone()
+    }
+
+    fn open_reader(&self) -> Result<Reader> {
+        let reader = Reader::open(self.name.clone(), self.bitcode()?, self.debug_info)?;
+        if !self.is_confirmed.load(Relaxed) {
+            if !plausible::are_alike(&self.outline, &reader.outline()?) {
+                return Err(Error::failed(&self.name, Mismatch));
+            }
+            self.is_confirmed.store(true, Relaxed);
+        }
+        Ok(reader)
     }
 
     /// Whether the module is compiled with inlining, which its own level decides if it has one.
@@ -153,15 +176,8 @@ impl<'a> Lease<'a> {
         if let Some(worn) = self.worn.get() {
             return Ok(worn);
         }
-        let Source { name, debug_info, idle, .. } = self.source;
-        let idle = idle.lock().pop();
-        let worn = match idle {
-            Some(worn) => worn,
-            None => {
-                let reader = Reader::open(name.clone(), self.source.bitcode()?, *debug_info)?;
-                Worn::new(reader)
-            }
-        };
+        let idle = self.source.idle.lock().pop();
+        let worn = idle.map_or_else(|| self.source.open_reader().map(Worn::new), Ok)?;
         Ok(self.worn.get_or_init(|| worn))
     }
 

@@ -11,15 +11,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use orc_core::{Error, Object, Responsibility, Result};
 use orc_layers::Module;
 use orc_layers::cache::{Cache, CacheLayer, Compiled, Entry, Key};
-use orc_layers::extract::{Contents, DebugInfo, GlobalId};
+use orc_layers::extract::{Contents, DebugInfo, GlobalId, Outline};
 use serde::{Deserialize, Serialize};
 
 use super::calls::Route;
 use super::compile::{Extract, Job, Reason, Tier};
 use super::{LazyModule, Shared};
-use crate::MoveUp;
 use crate::recording::SOURCE_DIGEST;
 use crate::source::{Lease, Source};
+use crate::{MoveUp, plausible};
 
 /// A module's place in a cache.
 pub(super) struct Shelf {
@@ -47,6 +47,14 @@ struct Description {
     routes: Vec<Route>,
 }
 
+impl Description {
+    fn fits(&self, outline: &Outline) -> bool {
+        let callees = self.routes.iter().map(|&(Route::Direct(id) | Route::ThroughSlot(id))| id);
+        plausible::has_all(outline, self.members.iter().map(|member| member.0).chain(callees))
+            && self.members.iter().all(|(_, contents)| plausible::fits(outline, contents))
+    }
+}
+
 impl Shelf {
     /// Opens `module`, without parsing it if the cache has seen it. It has no shelf unless every
     /// tier is a [`CacheLayer`] that can say what its code depends on.
@@ -55,13 +63,14 @@ impl Shelf {
         let Some(mut shelf) = Self::of(layer, module)? else {
             return Ok((Source::new(module, debug_info)?, None));
         };
-        let source = match shelf.cache().get(&shelf.key) {
-            Some(entry) => {
+        let knowledge = shelf.cache().get(&shelf.key).map(|entry| entry.note);
+        let source = match knowledge.filter(plausible::is_coherent) {
+            Some(knowledge) => {
                 shelf.is_known = true;
                 // Live IR is not kept for pieces that may never be needed: bitcode is far smaller.
                 let input =
                     module.unparsed_bytes().cloned().map_or_else(|| module.to_bitcode(), Ok)?;
-                Source::recalled(module, input, debug_info, entry.note)
+                Source::recalled(module, input, debug_info, knowledge)
             }
             None => Source::new(module, debug_info)?,
         };
@@ -119,7 +128,9 @@ impl Job {
             entry = shelf.cache().get(&key)?;
         }
         let Entry { note: Note::Piece(description), mut objects, .. } = entry else { return None };
-        Some((description, Object::new(self.module.source.name(), objects.pop()?)))
+        let source = &self.module.source;
+        let object = Object::new(source.name(), objects.pop()?);
+        description.fits(&source.outline).then_some((description, object))
     }
 
     pub(super) fn recall_or_compile(
