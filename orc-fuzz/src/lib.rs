@@ -5,5 +5,7 @@
 
 pub mod conversation;
 mod linking;
+#[cfg(feature = "llvm")]
+pub mod warm_start;
 
 pub use linking::link_file;

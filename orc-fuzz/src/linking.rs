@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use object::read::archive::ArchiveFile;
 use orc_core::{
-    Architecture, BoxError, Dylib, Executor, Generator, InPlace, Linker, Lookup, Name, Object,
-    Result, Scope, Session, Set, Symbol,
+    Absolute, Address, Architecture, BoxError, Dylib, Executor, Flags, Generator, InPlace,
+    Interface, Linker, Lookup, Name, Object, Result, Scope, Session, Set, Symbol, Unit,
 };
 use orc_link::tools::{Debugger, LinkMap, Profiler, Symbolizer};
 use orc_link::{
@@ -14,6 +14,9 @@ use orc_link::{
 
 /// Too far for any short reference, so that it takes stubs and GOT entries.
 const FAR: u64 = 8 << 30;
+
+/// So far from the imports that an object which must be near both takes detours to one.
+const STUB: Address = Address::new(1 << 40);
 
 /// Does with `bytes` all that a linker would with a file of their kind, for each architecture.
 pub fn link_file(bytes: &[u8]) {
@@ -47,7 +50,7 @@ fn link_object(object: &Object, architecture: Architecture) -> Result<()> {
             .with_hook(Arc::new(Debugger))
             .with_hook(Arc::new(Profiler))
     })?;
-    let symbols = watched.link(object)?;
+    let symbols = watched.link_behind_stubs(object)?;
     let places = symbols.iter().flatten().filter_map(|it| symbolizer.locate(it.address()?));
     places.for_each(|place| drop(place.to_string()));
     drop(map.to_string());
@@ -88,6 +91,7 @@ fn everything(names: &[Name]) -> Lookup {
 /// A dylib whose code never runs in this process.
 pub(crate) struct Program {
     dylib: Dylib,
+    outside: Dylib,
     linker: Arc<dyn Linker>,
     _session: Session,
 }
@@ -104,7 +108,7 @@ impl Program {
         dylib.search_also(&outside, Scope::Exported)?;
         // SAFETY: the caller vouches for the executor.
         unsafe { outside.add_generator(imports) }?;
-        Ok(Self { dylib, linker: Arc::new(linker), _session: session })
+        Ok(Self { dylib, outside, linker: Arc::new(linker), _session: session })
     }
 
     fn dry(run: DryRun, configure: impl FnOnce(ObjectLinker) -> ObjectLinker) -> Result<Self> {
@@ -119,8 +123,29 @@ impl Program {
         self.dylib.lookup_all(everything(&self.add(object)?))
     }
 
+    /// The same as for a lazy object, whose functions are known by the addresses of their stubs.
+    fn link_behind_stubs(&self, object: &Object) -> Result<Vec<Option<Symbol>>> {
+        let (plain, unit) = Arc::clone(&self.linker).unit(object.clone())?;
+        let (mut interface, mut stubs) = (Interface::new(plain.origin()), Vec::new());
+        plain.sets().iter().for_each(|set| interface.join(set.clone()));
+        for mut symbol in plain.symbols().iter().cloned() {
+            if symbol.flags.contains(Flags::CALLABLE) {
+                symbol.flags |= Flags::STUBBED;
+                stubs.push((symbol.name.clone(), Absolute::function(STUB)));
+            }
+            interface.declare(symbol);
+        }
+        // SAFETY: only a dry run links in this way.
+        unsafe { self.outside.define_absolutes(stubs, None) }?;
+        self.dylib.lookup_all(everything(&self.define(interface, unit)?))
+    }
+
     fn add(&self, object: &Object) -> Result<Vec<Name>> {
         let (interface, unit) = Arc::clone(&self.linker).unit(object.clone())?;
+        self.define(interface, unit)
+    }
+
+    fn define(&self, interface: Interface, unit: Box<dyn Unit>) -> Result<Vec<Name>> {
         let names = interface.symbols().iter().map(|symbol| symbol.name.clone()).collect();
         // SAFETY: whoever made this program vouched for its executor.
         unsafe { self.dylib.define(interface, unit) }?;

@@ -15,18 +15,18 @@ use crate::setup;
 struct Target {
     name: &'static str,
     program: &'static str,
-    /// The feature of `orc-fuzz` that the program needs.
-    feature: &'static str,
+    /// The features of `orc-fuzz` that the program needs.
+    features: &'static str,
 }
 
 const TARGETS: [Target; 7] = [
-    Target { name: "elf", program: "file", feature: "libfuzzer" },
-    Target { name: "mach-o", program: "file", feature: "libfuzzer" },
-    Target { name: "archive", program: "file", feature: "libfuzzer" },
-    Target { name: "unwind", program: "unwind", feature: "libfuzzer" },
-    Target { name: "script", program: "script", feature: "libfuzzer" },
-    Target { name: "protocol", program: "protocol", feature: "libfuzzer" },
-    Target { name: "cache", program: "cache", feature: "llvm" },
+    Target { name: "elf", program: "file", features: "libfuzzer" },
+    Target { name: "mach-o", program: "file", features: "libfuzzer" },
+    Target { name: "archive", program: "file", features: "libfuzzer" },
+    Target { name: "unwind", program: "unwind", features: "libfuzzer" },
+    Target { name: "script", program: "script", features: "libfuzzer" },
+    Target { name: "protocol", program: "protocol", features: "libfuzzer" },
+    Target { name: "cache", program: "cache", features: "libfuzzer,llvm" },
 ];
 
 const DEFAULT_SECONDS: u64 = 600;
@@ -80,10 +80,10 @@ fn parse(arguments: &[&str]) -> Result<(Vec<&'static Target>, u64)> {
 }
 
 /// Returns the directory of the programs. The `dev` profile checks for overflow.
-fn build(sh: &Shell, Target { program, feature, .. }: &Target, root: &Path) -> Result<PathBuf> {
+fn build(sh: &Shell, Target { program, features, .. }: &Target, root: &Path) -> Result<PathBuf> {
     // With a target named, build scripts are left without instrumentation.
     let host = cmd!(sh, "rustc --print host-tuple").read()?;
-    cmd!(sh, "cargo build --package orc-fuzz --target {host} --features {feature}")
+    cmd!(sh, "cargo build --package orc-fuzz --target {host} --features {features}")
         .args(["--bin", program, "--bin", "record"])
         .env("CARGO_PROFILE_DEV_OPT_LEVEL", "1")
         .env("CARGO_TARGET_DIR", root)

@@ -6,6 +6,7 @@ mod files;
 #[cfg(feature = "redis")]
 mod fleet;
 mod keys;
+mod plans;
 mod runs;
 #[cfg(feature = "redis")]
 mod server;

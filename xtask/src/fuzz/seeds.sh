@@ -34,6 +34,16 @@ elf() {
         cc -O1 -fPIC -c "$cases/$case/main.c" -o "$case.o"
     done
     c++ -O1 -fPIC -c "$cases/weak-comdat/other.cpp" -o weak-comdat.o
+    linux aarch64 -O1 -mcmodel=tiny -c "$portable/main.c" -o aarch64-tiny.o
+    # No place is near both an import and a stub.
+    linux aarch64 -x assembler -c - -o aarch64-detours.o <<'END'
+.globl f
+.type f, %function
+f:  adrp x0, f; adr x1, f; ldr x2, f; ldr q0, f; b.eq f; tbz x0, 1, f
+    adrp x0, import; adr x1, import; ldr w2, import; ldr d0, import; b.eq import; tbz x0, 1, import
+.section .fini, "ax"
+    bl import
+END
 }
 
 mach-o() {
@@ -59,6 +69,9 @@ archive() {
     mv thin.a archive
     llvm-ar-22 --format=bsd rcs archive/bsd.a a*.o
     llvm-ar-22 --format=darwin rcs archive/darwin.a darwin.o
+    # These share a section, whose parts must end up side by side.
+    for name in main other; do cc -O1 -fPIC -c "$cases/section-bounds/$name.c" -o $name.o; done
+    ar rcs archive/bounds.a main.o other.o
     SYM64_THRESHOLD=0 llvm-ar-22 rcs archive/wide.a a*.o
 }
 
@@ -80,13 +93,7 @@ script() {
 }
 
 cache() {
-    store=$(mktemp -d)
-    for mode in eager lazy; do
-        cargo run --quiet --manifest-path "$repository/Cargo.toml" --bin orc -- \
-            run --mode $mode --cache "$store" "$cases/aliases/main.ll" >/dev/null
-    done
-    find "$store" -type f -exec cp {} . ';'
-    rm -r "$store"
+    "$programs/record" cache
 }
 
 protocol() {
@@ -99,7 +106,7 @@ __attribute__((constructor)) static void start(void) { process = getpid(); }
 __attribute__((destructor)) static void end(void) { process = 0; }
 int read_both(void) { return process + per_thread; }
 END
-    "$programs/record"
+    "$programs/record" protocol
 }
 
 mkdir "$1"

@@ -1,12 +1,13 @@
 //! All that one side of a connection says, from its greeting on.
 //!
-//! What an executor says is played to a real `Remote` by a mock. What a JIT says is only decoded,
-//! since an executor would run it.
+//! What an executor says is played to a real `Remote` by a mock. What a JIT says goes to a real
+//! executor, but for the requests that would run code, which are only decoded.
 
 #![no_main]
 
+mod executor;
 #[expect(dead_code, reason = "only the frames are needed")]
-#[path = "../../../orc-link/src/remote/protocol.rs"]
+#[path = "../../../../orc-link/src/remote/protocol.rs"]
 mod protocol;
 
 use std::io::{self, BufReader, Read, Write};
@@ -16,15 +17,17 @@ use std::thread;
 
 use orc_core::BoxError;
 use orc_link::{Remote, RemoteError};
-use protocol::{Callback, Envelope, Frame, Request};
+use protocol::{Callback, Envelope, Frame, Message, Request};
 
 const HEADER: usize = size_of::<u32>();
 
 libfuzzer_sys::fuzz_target!(|said: &[u8]| {
     let greeting = said.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
-    let frames = frames(&said[greeting.len()..]);
+    let rest = &said[greeting.len()..];
+    let frames = frames(rest);
     if greeting.starts_with(b"orc-jit") {
         frames.for_each(decode_request);
+        executor::ask(rest);
     } else {
         let (ours, theirs) = UnixStream::pair().expect("a pair of sockets");
         thread::scope(|scope| {
@@ -72,7 +75,8 @@ fn play<'a>(
     let mut is_asked = false;
     for frame in frames {
         while !is_asked {
-            is_asked = hear_question(&mut heard)?;
+            let frame = read_frame::<Request>(&mut heard)?;
+            is_asked = matches!(frame, Frame::Ask(Envelope { ticket: Some(_), .. }, _));
         }
         socket.write_all(frame)?;
         is_asked = !matches!(postcard::from_bytes(body(frame)), Ok(Frame::<Callback>::Answer(..)));
@@ -80,12 +84,11 @@ fn play<'a>(
     Ok(())
 }
 
-/// Reads a frame, and says whether the JIT waits for an answer to it.
-fn hear_question(heard: &mut impl Read) -> io::Result<bool> {
+/// Reads what a real JIT or executor has sent.
+fn read_frame<M: Message>(heard: &mut impl Read) -> io::Result<Frame<M>> {
     let mut header = [0; HEADER];
     heard.read_exact(&mut header)?;
     let mut bytes = vec![0; u32::from_le_bytes(header) as usize];
     heard.read_exact(&mut bytes)?;
-    let frame: Frame<Request> = postcard::from_bytes(&bytes).expect("the JIT sends valid frames");
-    Ok(matches!(frame, Frame::Ask(Envelope { ticket: Some(_), .. }, _)))
+    Ok(postcard::from_bytes(&bytes).expect("it sends valid frames"))
 }
