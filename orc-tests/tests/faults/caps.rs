@@ -7,17 +7,23 @@ use orc_jit::Mode;
 use orc_jit::cache::DirectoryStore;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::leaks::Baseline;
 use crate::process::forked;
 use crate::requests;
 use crate::resources::Resources;
-use crate::trial::{Trial, builder, check_no_leak, in_every_mode};
+use crate::trial::{Trial, builder, in_every_mode};
 
 in_every_mode!(address_space_runs_out, descriptors_run_out);
 
-fn address_space_runs_out(mode: Mode) -> Result<()> {
-    let status = std::fs::read_to_string("/proc/self/statm")?;
+/// The bytes of address space that a process has.
+pub(crate) fn mapped(process: u32) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/statm"))?;
     let pages: u64 = status.split(' ').next().context("statm has a field")?.parse()?;
-    let mapped = pages * rustix::param::page_size() as u64;
+    Ok(pages * rustix::param::page_size() as u64)
+}
+
+fn address_space_runs_out(mode: Mode) -> Result<()> {
+    let mapped = mapped(std::process::id())?;
     let fails = |spare: u64| {
         fails_under(mode, Resource::As, mapped + (spare << 20), &["memory"])
             .with_context(|| format!("{spare} MiB to spare"))
@@ -53,7 +59,7 @@ fn fails_under(mode: Mode, resource: Resource, cap: u64, causes: &[&str]) -> Res
     let lower = || setrlimit(resource, Rlimit { current: Some(cap), ..usual }).unwrap();
     let lift = || setrlimit(resource, usual).unwrap();
     forked(|| {
-        let before = Resources::now()?;
+        let before = Baseline::now()?;
         lower();
         let (trial, mut has_failed) = Trial::despite(&builder, causes, lift)?;
         for (name, request) in requests::ALL {
@@ -62,6 +68,9 @@ fn fails_under(mode: Mode, resource: Resource, cap: u64, causes: &[&str]) -> Res
         }
         lift();
         trial.finish()?;
-        check_no_leak(before).map(|()| has_failed)
+        // An arena that is made under a cap on address space may be too small for what comes next.
+        before
+            .check_no_leak(if resource == Resource::As { usize::MAX } else { 1 })
+            .map(|()| has_failed)
     })
 }

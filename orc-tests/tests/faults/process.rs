@@ -6,10 +6,11 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 /// One heap that is large from the start, so that `malloc` makes no system call and meets no cap:
-/// neither Rust nor LLVM can go on without it. What waits in a thread's cache would count as in use.
+/// neither Rust nor LLVM can go on without it. What waits in a thread's cache would count as in use,
+/// and so would the stacks that the C library keeps for threads to come.
 const HEAP: &str = "glibc.malloc.arena_max=1:glibc.malloc.top_pad=67108864:\
     glibc.malloc.mmap_threshold=16777216:glibc.malloc.trim_threshold=1073741824:\
-    glibc.malloc.tcache_count=0";
+    glibc.malloc.tcache_count=0:glibc.pthread.stack_cache_size=0";
 
 /// After this long, a child is taken to hang.
 const SECONDS: u32 = 300;

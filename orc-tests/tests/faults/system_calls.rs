@@ -15,10 +15,10 @@ use orc_jit::cache::DirectoryStore;
 use orc_jit::{Builder, Mode};
 
 use crate::fuse;
+use crate::leaks::Baseline;
 use crate::process::forked;
 use crate::requests::{self, Request};
-use crate::resources::Resources;
-use crate::trial::{self, Trial, check_no_leak, in_every_mode};
+use crate::trial::{self, Trial, in_every_mode};
 
 in_every_mode!(system_call_fails, system_call_fails_with_a_cache);
 
@@ -54,13 +54,23 @@ const CALLS: &[(c_long, c_int)] = &[
 ];
 
 /// How those errors are spelt.
-const CAUSES: [&str; 4] = ["memory", "too many open files", "no space left", "input/output error"];
+pub(crate) const CAUSES: [&str; 5] = [
+    "memory",
+    "temporarily unavailable",
+    "too many open files",
+    "no space left",
+    "input/output error",
+];
 
-/// The call that was refused.
 static REFUSED: AtomicI64 = AtomicI64::new(-1);
 
-/// Puts the [`fuse`] before the [`CALLS`] of this thread, and of those that it starts.
-fn intercept() -> Result<()> {
+/// The call that was refused last, or -1.
+pub(crate) fn refused() -> c_long {
+    REFUSED.load(SeqCst)
+}
+
+/// Puts the [`fuse`] before the [`CALLS`] of this thread, and of the threads and processes that it starts.
+pub(crate) fn intercept() -> Result<()> {
     static LISTENER: OnceLock<c_int> = OnceLock::new();
     // It starts first, so that it has no filter.
     let started = Arc::new(std::sync::Barrier::new(2));
@@ -99,7 +109,7 @@ fn answer(listener: c_int) -> ! {
         if unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut request) } != 0 {
             continue;
         }
-        let call = CALLS.iter().find(|(call, _)| *call == request.data.nr.into());
+        let call = CALLS.iter().find(|(call, _)| *call == c_long::from(request.data.nr));
         let (error, flags) = match call.filter(|_| fuse::blows()) {
             Some(&(call, error)) => {
                 REFUSED.store(call, SeqCst);
@@ -130,7 +140,7 @@ fn system_call_fails_with_a_cache(mode: Mode) -> Result<()> {
     })
 }
 
-fn in_turn(has_fault: impl Fn(u64) -> Result<bool>) -> Result<()> {
+pub(crate) fn in_turn(has_fault: impl Fn(u64) -> Result<bool>) -> Result<()> {
     let mut count = 0;
     while has_fault(count).with_context(|| format!("step {count}"))? {
         count += 1;
@@ -144,13 +154,13 @@ fn in_turn(has_fault: impl Fn(u64) -> Result<bool>) -> Result<()> {
 /// again. Says whether there were more than `count` system calls.
 fn attempt(builders: &[Builder], requests: &[(&'static str, Request)], count: u64) -> Result<bool> {
     intercept()?;
-    let before = Resources::now()?;
+    let before = Baseline::now()?;
     fuse::light(count);
     let serve = |builder: &Builder| {
         let (trial, _) = Trial::despite(builder, &CAUSES, || ())?;
         for &(name, request) in requests {
             trial.fails(request, &CAUSES, || ()).context(name)?;
-            if REFUSED.load(SeqCst) >= 0 {
+            if refused() >= 0 {
                 trial.fails(request, &CAUSES, || ()).context(name)?;
                 break;
             }
@@ -160,7 +170,7 @@ fn attempt(builders: &[Builder], requests: &[(&'static str, Request)], count: u6
     let served = builders.iter().try_for_each(serve);
     let has_blown = fuse::put_out();
     served
-        .and_then(|()| check_no_leak(before))
-        .with_context(|| format!("system call {} was refused", REFUSED.load(SeqCst)))?;
+        .and_then(|()| before.check_no_leak(1))
+        .with_context(|| format!("system call {} was refused", refused()))?;
     Ok(has_blown)
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use orc_jit::{Address, Builder, FailureHandler, Jit, Level, Mode};
 
 use crate::requests::{Host, Request};
-use crate::resources::{self, Resources};
+use crate::resources;
 
 /// Makes a test of `$test(mode)` for each mode.
 macro_rules! in_every_mode {
@@ -101,18 +101,12 @@ impl Trial {
 }
 
 fn check_cause(error: &anyhow::Error, causes: &[&str]) -> Result<()> {
-    let message = error.to_string().to_lowercase();
-    let is_named = causes.iter().any(|cause| message.contains(cause));
-    ensure!(error.is::<orc_jit::Error>() && is_named, "`{error}` names none of {causes:?}");
-    Ok(())
+    ensure!(error.is::<orc_jit::Error>(), "`{error}` is not the JIT's");
+    names_cause(error, causes)
 }
 
-/// Checks that a process that had never used a JIT `before` has gained only what any would: one
-/// descriptor for writing code, and the mappings of an arena and of a few stacks.
-pub(crate) fn check_no_leak(before: Resources) -> Result<()> {
-    let after = Resources::at_rest(before.threads)?;
-    let is_tight =
-        after.descriptors <= before.descriptors + 1 && after.mappings <= before.mappings + 40;
-    ensure!(is_tight, "{before:?} grew to {after:?}");
+pub(crate) fn names_cause(error: &anyhow::Error, causes: &[&str]) -> Result<()> {
+    let message = error.to_string().to_lowercase();
+    ensure!(causes.iter().any(|it| message.contains(it)), "`{error}` names none of {causes:?}");
     Ok(())
 }

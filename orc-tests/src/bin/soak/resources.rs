@@ -76,7 +76,7 @@ fn threads() -> Result<usize> {
     Ok(fs::read_dir("/proc/self/task")?.count())
 }
 
-fn wait_until(condition: impl Fn() -> bool) -> bool {
+pub(crate) fn wait_until(condition: impl Fn() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
         if start.elapsed() > PATIENCE {
