@@ -11,6 +11,7 @@ use orc_jit::{BoxError, Builder, Error, Level, Mode, Module, Object};
 
 use crate::executor::Fused;
 use crate::fuse::{self, CAUSE};
+use crate::leaks::Baseline;
 use crate::requests::{self, Request};
 use crate::resources::Resources;
 use crate::trial::{Trial, builder, in_every_mode};
@@ -36,7 +37,7 @@ impl Tally {
 /// Has `attempt` make each request with the fuse at 0, 1, 2 and so on, until that is too long to
 /// blow. Doing it all a second time must leave the process as it was.
 fn in_turn(attempt: impl Fn(Request, u64) -> Result<bool>) -> Result<Tally> {
-    let threads = Resources::now()?.threads;
+    let baseline = Baseline::now()?;
     let sweep = || {
         let mut tally = Tally::default();
         for (name, request) in requests::ALL {
@@ -50,16 +51,14 @@ fn in_turn(attempt: impl Fn(Request, u64) -> Result<bool>) -> Result<Tally> {
                 tally.errors += u64::from(failed);
             }
         }
-        anyhow::Ok((tally, Resources::at_rest(threads)?))
+        anyhow::Ok((tally, Resources::at_rest(baseline.resources.threads)?))
     };
     let ((_, before), (tally, after)) = (sweep()?, sweep()?);
     println!("{tally:?}\n{before:?}\n{after:?}");
     ensure!((after.descriptors, after.names) == (before.descriptors, before.names), "a leak");
-    // The C library keeps the stacks of a few threads that have ended.
-    ensure!(after.mappings <= before.mappings + 12, "mappings leak");
     ensure!(after.heap <= before.heap + (16 << 10), "memory leaks");
     ensure!(tally.faults >= requests::ALL.len() as u64, "too few faults");
-    Ok(tally)
+    baseline.check_no_leak(1).map(|()| tally)
 }
 
 /// Nothing is compiled behind the test's back, so a step has the same number each time.

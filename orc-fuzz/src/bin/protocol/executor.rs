@@ -84,7 +84,8 @@ fn admit(mut request: Quick, made: &mut Vec<Handle>) -> Option<Quick> {
         }
         // These add to files and to memory that are meant to outlast the code.
         Quick::RecordForProfiler(_) | Quick::SetArguments(_) => return None,
-        Quick::Describe
+        Quick::Confirm { .. }
+        | Quick::Describe
         | Quick::Find { .. }
         | Quick::Redirect { .. }
         | Quick::Release(_)
