@@ -99,12 +99,6 @@ impl Executor for Fused<InProcess> {
         Ok(Box::new(Fused(self.0.create_stubs(count, first_call, on_failure)?)))
     }
 
-    /// In this process a constructor can only fail by running, and panicking.
-    unsafe fn run_constructor(&self, function: Address) -> Result<()> {
-        // SAFETY: the contract is the same.
-        unsafe { self.0.run_constructor(function) }.and_then(|()| step())
-    }
-
     fused! {
         [unsafe] open_library(path: &Path) -> Arc<dyn Library>;
         [unsafe] register_unwind(table: &UnwindTable<'_>) -> Registration;
@@ -114,6 +108,7 @@ impl Executor for Fused<InProcess> {
         [] thread_local_descriptor(variable: ThreadLocal) -> [u64; 2];
         [] thread_pointer_offset(variable: ThreadLocal) -> i64;
         [] create_countdown(count: u64, on_zero: OnZero) -> Box<dyn Countdown>;
+        [unsafe] run_constructor(function: Address) -> ();
         [unsafe] run_resolver(resolver: Address) -> Address;
         [unsafe] run_main(main: Address) -> i32;
         [] set_arguments(arguments: Vec<CString>) -> ();

@@ -77,8 +77,10 @@ struct Holdings {
 impl Pair {
     fn start(mode: Mode) -> Result<Self> {
         let (streams, theirs) = UnixStream::pair()?;
-        let remote =
-            Arc::new(Remote::spawn_with_streams(Command::new(&*EXECUTOR), &theirs, &theirs)?);
+        let mut command = Command::new(&*EXECUTOR);
+        // The loader would make a hundred more calls, in search of its libraries.
+        command.env_remove("LD_LIBRARY_PATH");
+        let remote = Arc::new(Remote::spawn_with_streams(command, &theirs, &theirs)?);
         let (substitute, failed_call) = (find_getpid(&remote)?, Arc::new(Mutex::new(None)));
         let first = Arc::clone(&failed_call);
         // SAFETY: the only function that is called lazily returns a number, and any will do.
