@@ -23,9 +23,10 @@ pub(crate) fn is_coherent((_, outline, contents): &Knowledge) -> bool {
 
 /// Whether `contents` could be those of a global of `outline`.
 pub(crate) fn fits(outline: &Outline, contents: &Contents) -> bool {
-    let Contents { instructions, references, calls, ties, .. } = contents;
+    let Contents { instructions, operations, references, calls, ties, .. } = contents;
     let callees = calls.iter().map(|call| call.callee);
     *instructions <= MOST_INSTRUCTIONS
+        && operations <= instructions
         && has_all(outline, references.iter().chain(ties).copied().chain(callees))
 }
 

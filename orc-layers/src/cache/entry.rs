@@ -19,7 +19,7 @@ use super::{Key, Secret};
 const MAGIC: &[u8] = b"orc-jit\0";
 
 /// Raise it with any change to this layout, to a note's, or to what a key is made of.
-pub(super) const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 2;
 
 /// What a [`Cache`](super::Cache) holds under one key.
 #[derive(Clone, Debug)]

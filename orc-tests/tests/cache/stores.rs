@@ -18,7 +18,7 @@ fn the_format_is_as_documented() {
     let (store, cache) = shared();
     cache.put(&key(7), &"note", &["one".into(), "three".into()]);
     let stored = store.get(&key(7)).unwrap().unwrap();
-    assert_eq!(&stored[..12], b"orc-jit\0\x01\0\0\0");
+    assert_eq!(&stored[..12], b"orc-jit\0\x02\0\0\0");
     assert_eq!(&stored[44..], b"\x04note\x02\x03\x05onethree");
 
     // The hashes, by BLAKE3's own command.

@@ -291,7 +291,7 @@ fn any_one_entry_can_be_lost() {
 
 /// If this fails, raise the version of the format.
 #[test]
-fn the_notes_are_those_of_version_1() {
+fn the_notes_are_those_of_version_2() {
     let spy = Spy::new();
     let source = "define i64 @f(i64 %x) { ret i64 %x }";
     Run::new(with(&Cache::new(spy.clone()), Mode::Lazy, 1), [text(source)]).call("f", 0);
@@ -300,8 +300,8 @@ fn the_notes_are_those_of_version_1() {
     // The fingerprint before the outline is of LLVM's bitcode, and so is not ours to fix.
     let outline = &stubs[1 + stubs.iter().position(|byte| *byte < 0x80).unwrap()..];
     assert_eq!(symbols, [1, 1, b'f', 9, 0, 1, 1, 1, 64, 1, 64, 0, 0, 0, 0, 0]);
-    assert_eq!(outline, [1, 1, b'f', 1, b'f', 0, 4, 2, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0]);
-    assert_eq!(piece[..12], [0, 1, 0, 1, 0, 0, 0, 0, 0, 1, 0, 0]);
+    assert_eq!(outline, [1, 1, b'f', 1, b'f', 0, 4, 2, 0, 0, 0, 0, 0, 0, 2, 0, 0, 0, 0, 1, 0, 0]);
+    assert_eq!(piece[..13], [0, 1, 0, 1, 0, 0, 0, 0, 0, 0, 1, 0, 0]);
 }
 
 #[test]
