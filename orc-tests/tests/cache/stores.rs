@@ -29,7 +29,7 @@ fn the_format_is_as_documented() {
         assert!(outcome.status.success(), "{outcome}");
         outcome.stdout
     };
-    assert_eq!(hash(b"\x01\x04test\x07"), key(7).as_bytes());
+    assert_eq!(hash(b"\x02\x04test\x07"), key(7).as_bytes());
     assert_eq!(hash(&[key(7).as_bytes(), &stored[44..]].concat()), stored[12..44]);
 }
 
