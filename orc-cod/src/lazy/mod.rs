@@ -153,7 +153,10 @@ impl LazyLayer {
     pub fn move_up(&self, name: impl Into<Name>) -> Result<usize> {
         let (name, mut count) = (name.into(), 0);
         for module in self.0.live_modules() {
-            if let Some(function) = module.function_named(&name) {
+            // No caller holds this code, as one does for a first call, so it may be on its way out.
+            if let Some(function) = module.function_named(&name)
+                && let Some(_alive) = module.owner.get().and_then(|owner| owner.upgrade())
+            {
                 module.move_up(function)?;
                 count += 1;
             }

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use orc_core::fork::Lock;
 use orc_core::{
     Absolute, Address, Annex, Bindings, Countdown, Dylib, Error, FirstCall, Name, Resource, Result,
-    Stubs, Symbol,
+    Stubs, Symbol, WeakCode,
 };
 use orc_layers::extract::{GlobalId, GlobalKind, Linkage};
 
@@ -35,6 +35,8 @@ pub(crate) struct LazyModule {
     states: Vec<State>,
     by_name: OnceLock<HashMap<Name, GlobalId>>,
     stubs: OnceLock<Box<dyn Stubs>>,
+    /// The code that the annex belongs to. This may outlive it for a moment.
+    pub(super) owner: OnceLock<WeakCode>,
 }
 
 /// What is known of a function. Races are settled by the annex, where a body is defined only once.
@@ -54,9 +56,13 @@ pub(super) struct State {
 }
 
 /// The hold that a module's code has on it.
-pub(super) struct Kept(#[expect(dead_code, reason = "it is only kept")] pub(super) Arc<LazyModule>);
+pub(super) struct Kept(pub(super) Arc<LazyModule>);
 
-impl Resource for Kept {}
+impl Resource for Kept {
+    fn adopted(&self, owner: &WeakCode) {
+        self.0.owner.get_or_init(|| owner.clone());
+    }
+}
 
 /// The way from the stubs to their module, which owns them.
 struct Behind {
@@ -103,6 +109,7 @@ impl LazyModule {
             functions,
             by_name: OnceLock::new(),
             stubs: OnceLock::new(),
+            owner: OnceLock::new(),
         });
         let behind = Behind { module: Arc::downgrade(&module), name: module.source.name().clone() };
         let (count, on_failure) = (module.functions.len(), layer.options.on_failure.clone());

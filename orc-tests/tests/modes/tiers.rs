@@ -1,12 +1,12 @@
-use std::sync::Arc;
 use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
 
 use orc_jit::orc_cod::{Alone, LazyFunction, LazyLayer, LazyOptions, MoveUp, Tiers};
 use orc_jit::orc_core::Bytes;
-use orc_jit::{Jit, Level, Mode, Module};
+use orc_jit::{Jit, Level, Mode, Module, Tracker};
 
-use crate::support::{Recorder, add, changed, jit, unary};
+use crate::support::{Recorder, add, add_to, changed, jit, unary};
 
 /// `tier` is 1 once the optimiser has seen it, and 0 before.
 const LOOP: &str = "
@@ -121,4 +121,20 @@ fn removal_frees_the_bitcode_and_every_tier() {
         assert_eq!(LIVE.load(SeqCst), 0);
         assert_eq!(jit.session().dump().lines().count(), empty, "{}", jit.session().dump());
     }
+}
+
+#[test]
+fn a_module_that_is_removed_while_it_moves_up_is_no_error() {
+    static ADDED: Mutex<Option<Tracker>> = Mutex::new(None);
+    // This is asked in the middle of the first compilation.
+    let removing = |_: &LazyFunction<'_>| {
+        let added = ADDED.lock().unwrap().take();
+        added.into_iter().for_each(Tracker::remove);
+        MoveUp::OnRequest
+    };
+    let jit = Jit::builder().mode(Mode::Tiered).tier_policy(removing).build().unwrap();
+    *ADDED.lock().unwrap() = Some(add_to(&jit, LOOP));
+    drop(unary(&jit, "tier"));
+    assert_eq!(jit.lazy_layer().unwrap().move_up("tier").unwrap(), 1);
+    assert!(jit.lookup("tier").is_err());
 }
