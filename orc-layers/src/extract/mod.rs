@@ -68,7 +68,7 @@ impl Reader {
     ///
     /// # Errors
     ///
-    /// [`Error::Bitcode`](crate::Error::Bitcode), as with every other method.
+    /// [`Error::Bitcode`], as with every other method.
     pub fn open(name: Name, bitcode: Bytes, debug_info: DebugInfo) -> Result<Self> {
         Self::of(&Module::unparsed(name, bitcode), debug_info)
     }

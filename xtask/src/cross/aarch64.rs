@@ -9,7 +9,7 @@ use crate::toolchain::{AARCH64_LINUX, SYSTEM_ROOT, Toolchain, USUAL_PAGE};
 const SKIPS: &[(&str, &[&str])] = &[
     (
         "the emulator aborts if the child of a threaded process starts a thread",
-        &["fork::both_sides_go_on", "fork::the_child_does_not_wait"],
+        &["fork::a_handle_from_before", "fork::both_sides_go_on", "fork::the_child_does_not_wait"],
     ),
     (
         "the emulator has no seccomp, PR_SET_MDWE or limit on address space",
