@@ -203,7 +203,7 @@ impl LazyModule {
 
     /// Proposes the next function that is not taken, if tiny ones are being called in a row. Calls
     /// through a table are often so, and the call graph knows nothing of them.
-    pub(super) fn read_ahead(self: &Arc<Self>, called: GlobalId) {
+    pub(super) fn speculate_along_row(self: &Arc<Self>, called: GlobalId) {
         let at = self.functions().partition_point(|&id| id < called);
         let (earlier, later) = self.functions().split_at(at);
         let is_tiny = |id| self.source.known_contents(id).is_some_and(|it| it.instructions <= TINY);

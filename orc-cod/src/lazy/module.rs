@@ -209,7 +209,7 @@ impl LazyModule {
     fn first_call(self: &Arc<Self>, function: GlobalId) -> Result<Address> {
         let now = self.layer.clock.fetch_add(1, Relaxed) + 1;
         let _ = self.state(function).called_at.compare_exchange(0, now, Relaxed, Relaxed);
-        self.read_ahead(function);
+        self.speculate_along_row(function);
         if self.is_taken(function) {
             self.speculate_after(function, 1.0);
             self.layer.backlog.make_room_beside(self, function);

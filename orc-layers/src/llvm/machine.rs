@@ -17,7 +17,7 @@ use crate::{CodeModel, Error, Level, TargetOptions};
 /// How many pipelines a machine keeps. Each holds about half a megabyte.
 const MAX_PIPELINES: usize = 4;
 /// Passes keep the buffers of the largest job that they have had. After an object of this size,
-/// making them again costs a hundredth of what it took.
+/// making them again costs little beside what that took.
 const LARGE_OBJECT: usize = 16 << 10;
 
 /// What LLVM needs to be told about a target.

@@ -29,7 +29,7 @@ pub(crate) enum Input {
     LargeData { megabytes: u32 },
 }
 
-/// The names of our sides. The first four compile eagerly in `orc`.
+/// The names of our sides. `cold-cache` fills the cache that `warm-cache` reads.
 pub(crate) const INTERFACES: [&str; 9] = [
     "eager",
     "executor",
