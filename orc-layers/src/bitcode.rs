@@ -1,5 +1,9 @@
 //! Bitcode that has yet to be parsed.
 
+mod hollow;
+mod stream;
+mod survey;
+
 use std::cell::Cell;
 
 use orc_core::{Bytes, Name};
@@ -37,7 +41,16 @@ impl Bitcode {
     }
 
     pub(crate) fn open(&self) -> Result<LazyModule, Error> {
-        self.opened.take().map_or_else(|| LazyModule::open(self.bytes().clone()), Ok)
+        self.opened.take().map_or_else(|| self.open_anew(), Ok)
+    }
+
+    fn open_anew(&self) -> Result<LazyModule, Error> {
+        let bytes = self.bytes();
+        let quickly = hollow::hollow_out(bytes).and_then(|(copy, arrays)| {
+            LazyModule::open_hollow(bytes.clone(), Bytes::from_owner(copy), arrays.decode())
+        });
+        // If anything is wrong, it is for LLVM to say what, and of the original.
+        quickly.map_or_else(|| LazyModule::open(bytes.clone()), Ok)
     }
 
     /// Takes `module` for the next use, if it was opened from these very bytes.
@@ -68,7 +81,7 @@ impl Bitcode {
     /// Does in a child process all that reading and verifying would do here.
     pub(crate) fn screen(&self) -> Result<(), Error> {
         let read = || {
-            let module = LazyModule::open(self.bytes().clone())?;
+            let module = self.open_anew()?;
             module.enter(Summary::of)?;
             module.load()?.0.consume(|ir| ir.verify())
         };

@@ -13,6 +13,7 @@ mod declare;
 mod enter;
 mod exit;
 mod fatal;
+mod fill;
 mod function;
 mod global;
 #[cfg(feature = "inkwell")]

@@ -7,6 +7,7 @@ use llvm_sys::core::{LLVMDisposeModule, LLVMModuleCreateWithNameInContext};
 use llvm_sys::prelude::LLVMModuleRef;
 use orc_core::Bytes;
 
+use super::fill::Filling;
 use super::{Context, Ir, shim};
 use crate::error::excerpt;
 use crate::{Error, Target};
@@ -128,6 +129,8 @@ pub(crate) struct LazyModule {
     /// Goes before the bytes that it borrows.
     module: OwnedModule,
     bitcode: Bytes,
+    /// The copy that LLVM reads in place of `bitcode`, if there is one.
+    _hollow: Option<Bytes>,
 }
 
 impl LazyModule {
@@ -138,7 +141,35 @@ impl LazyModule {
             check(shim::orc_open_bitcode(context, bitcode[..].into(), &mut module.raw))
         });
         opened.map_err(blame_bitcode)?;
-        Ok(Self { module, bitcode })
+        Ok(Self { module, bitcode, _hollow: None })
+    }
+
+    /// Opens `hollow`, a copy of `bitcode` in which poison stands for each of `arrays`, and for
+    /// nothing else. `None` if that fails, or if an array is missing.
+    pub(crate) fn open_hollow(
+        bitcode: Bytes,
+        hollow: Bytes,
+        arrays: impl Iterator<Item = Option<impl AsRef<[u8]>>>,
+    ) -> Option<Self> {
+        let opened = Self::open(hollow).ok()?;
+        let mut filling = Filling::default();
+        for array in arrays {
+            // Outside LLVM, so that it is freed even after a fatal error.
+            let array = array?;
+            opened
+                .enter(|ir| {
+                    filling.add(ir, array.as_ref());
+                    Ok(())
+                })
+                .ok()?;
+        }
+        opened
+            .enter(|ir| {
+                filling.finish(ir);
+                Ok(())
+            })
+            .ok()?;
+        Some(Self { module: opened.module, bitcode, _hollow: Some(opened.bitcode) })
     }
 
     /// Calls `work` inside LLVM. Defined functions have no blocks yet.

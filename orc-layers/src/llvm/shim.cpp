@@ -168,6 +168,13 @@ char *orc_open_bitcode(LLVMContextRef context, Slice bytes, LLVMModuleRef *opene
   });
 }
 
+void orc_supersede_constant(LLVMValueRef old, LLVMValueRef replacement) {
+  if (unwrap(old)->hasValueHandle())
+    ValueHandleBase::ValueIsRAUWd(unwrap(old), unwrap(replacement));
+  if (auto *aggregate = dyn_cast<ConstantAggregate>(unwrap(old)); aggregate && aggregate->use_empty())
+    aggregate->destroyConstant();
+}
+
 char *orc_load_bodies(LLVMModuleRef module) {
   return exceptionsAreFatal([&] {
     char *error = messageOf(unwrap(module)->materializeMetadata());

@@ -77,6 +77,9 @@ unsafe extern "C" {
         bytes: Slice,
         opened: &mut LLVMModuleRef,
     ) -> *mut c_char;
+    /// Has the handles that track a constant, as a bitcode reader's do, track another of its type.
+    /// An aggregate that nothing uses is then destroyed.
+    pub(super) fn orc_supersede_constant(old: LLVMValueRef, new: LLVMValueRef);
     pub(super) fn orc_load_bodies(module: LLVMModuleRef) -> *mut c_char;
     pub(super) fn orc_finish_loading(module: LLVMModuleRef) -> *mut c_char;
     /// Faults in debug information only set the flag.
