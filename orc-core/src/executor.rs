@@ -180,12 +180,17 @@ pub trait Executor: Memory {
         })
     }
 
-    /// Calls a constructor with the process's `argc`, `argv` and `envp`.
+    /// Calls a constructor with the process's `argc`, `argv` and `envp`. If its object has an
+    /// [exit scope](Self::exit_scope), `handle` is that scope's.
     ///
     /// # Safety
     ///
     /// `function` must be ready to run, and safe to run.
-    unsafe fn run_constructor(&self, function: Address) -> Result<(), ExecutorError>;
+    unsafe fn run_constructor(
+        &self,
+        function: Address,
+        handle: Option<Address>,
+    ) -> Result<(), ExecutorError>;
 
     /// Calls the resolver of an indirect function, and returns the implementation it chose.
     ///
@@ -278,7 +283,8 @@ pub trait ExitScope: Send + Sync + 'static {
 
     /// Says that the object's constructors have returned, so that there is something to destroy.
     ///
-    /// A constructor that calls `exit` runs even unconfirmed destructors, as in a linked program.
+    /// A constructor that calls `exit` runs its own object's destructors even so, as in a shared
+    /// library. In a [dedicated](Executor::dedicate) process it runs all of the program's.
     fn confirm(&self) -> Result<(), ExecutorError>;
 
     /// Names the code that a pending destructor of a thread-local variable must keep alive.

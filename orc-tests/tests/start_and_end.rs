@@ -112,6 +112,25 @@ fn a_constructor_may_exit() {
 }
 
 #[test]
+fn so_may_a_thread_that_it_waits_for() {
+    let sources = r#"
+        //- a.c
+        #include <pthread.h>
+        #include <stdlib.h>
+        static void *work(void *unused) { exit(0); }
+        __attribute__((constructor)) static void up(void) {
+            pthread_t thread;
+            pthread_create(&thread, 0, work, 0);
+            pthread_join(thread, 0);
+        }
+        //- b.c
+        #include "say.h"
+        __attribute__((constructor)) SAY(up_b)
+        __attribute__((destructor)) SAY(down_b)"#;
+    check(sources, "", "down_b");
+}
+
+#[test]
 fn a_constructor_may_wait_for_a_thread() {
     let sources = r#"
         //- a.c
@@ -153,13 +172,14 @@ const CHAIN: &str = "
     int ***fourth = &third;
     __attribute__((destructor)) static void down(void) { note('d'); }";
 
-fn chain(note: extern "C" fn(u8)) -> Jit {
-    extern "C-unwind" fn fail() {
-        panic!("cannot go on");
-    }
+extern "C-unwind" fn give_up() {
+    panic!("cannot go on");
+}
+
+fn chain(note: extern "C" fn(u8), fail: extern "C-unwind" fn()) -> Jit {
     let (fixture, jit) = (Fixture::new(CHAIN).build("$CC -c *.c"), Jit::new().unwrap());
     jit.define_function("note", note).unwrap();
-    jit.define_function("fail", fail as extern "C-unwind" fn()).unwrap();
+    jit.define_function("fail", fail).unwrap();
     for name in ["first.o", "second.o", "third.o", "fourth.o"] {
         // SAFETY: the objects are harmless.
         unsafe { jit.add_object(Object::new(name, fixture.read(name))) }.unwrap();
@@ -173,31 +193,78 @@ fn removal_destroys_only_what_was_constructed() {
     extern "C" fn note(letter: u8) {
         NOTES.with_borrow_mut(|notes| notes.push(letter.into()));
     }
-    let jit = chain(note);
+    let jit = chain(note, give_up);
     let message = jit.lookup("fourth").unwrap_err().to_string();
     assert!(message.contains("second.o") && message.contains("cannot go on"), "{message}");
     drop(jit);
     assert_eq!(NOTES.take(), "ABa");
 
-    let jit = chain(note);
+    let jit = chain(note, give_up);
     jit.dylib().lookup_all(Lookup::new().required("fourth").start_through(0)).unwrap();
     drop(jit);
     assert_eq!(NOTES.take(), "");
 }
 
-#[test]
-fn so_does_exit() {
-    extern "C" fn note(letter: u8) {
-        eprint!("<{}>", char::from(letter));
-    }
+extern "C" fn print_note(letter: u8) {
+    eprint!("<{}>", char::from(letter));
+}
+
+/// Runs the calling test again, where it runs `body`, and checks all that is noted up to the exit.
+fn check_notes(expected: &str, body: impl FnOnce()) {
     if std::env::var_os("IS_SECOND_RUN").is_some() {
-        let jit = chain(note);
-        jit.lookup("fourth").unwrap_err();
-        return std::mem::forget(jit);
+        return body();
     }
-    let program = std::env::current_exe().unwrap();
-    let again = format!("$RUN '{}' --exact so_does_exit --nocapture", program.display());
+    let (program, test) = (std::env::current_exe().unwrap(), std::thread::current());
+    let again =
+        format!("$RUN '{}' --exact {} --nocapture", program.display(), test.name().unwrap());
     let outcome = Fixture::new(COMMON).sh(&format!("env IS_SECOND_RUN=1 RUST_BACKTRACE=0 {again}"));
     let notes = outcome.stderr.split('<').filter_map(|it| Some(it.split_once('>')?.0));
-    assert_eq!(notes.filter(|it| it.len() == 1).collect::<String>(), "ABa", "{outcome}");
+    assert_eq!(notes.filter(|it| it.len() == 1).collect::<String>(), expected, "{outcome}");
+}
+
+fn leave_a_failed_chain() {
+    let jit = chain(print_note, give_up);
+    jit.lookup("fourth").unwrap_err();
+    std::mem::forget(jit);
+}
+
+extern "C-unwind" fn exit() {
+    std::process::exit(0);
+}
+
+#[test]
+fn so_does_exit() {
+    check_notes("ABa", leave_a_failed_chain);
+}
+
+#[test]
+fn a_constructor_that_exits_adds_only_its_own_object_as_a_shared_library_does() {
+    const NOTES: &str = "ABba";
+    let host = r#"
+        //- host.c
+        #include <dlfcn.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        void note(char letter) { putchar(letter); }
+        void fail(void) { exit(0); }
+        int main(void) { dlopen("./fourth.so", RTLD_NOW); return 1; }"#;
+    let native = Fixture::new(CHAIN).with(host).build(
+        "$CC -rdynamic host.c -o host
+         for name in first second third fourth; do
+             $CC -shared -fPIC $name.c ${previous-} -o $name.so; previous=./$name.so
+         done",
+    );
+    native.sh("$RUN ./host").prints(NOTES);
+    check_notes(&format!("AB{NOTES}a"), || {
+        leave_a_failed_chain();
+        chain(print_note, exit).lookup("fourth").unwrap();
+    });
+}
+
+#[test]
+fn an_exit_on_another_thread_adds_none() {
+    extern "C-unwind" fn wait_for_exit() {
+        std::thread::spawn(|| exit()).join().unwrap();
+    }
+    check_notes("ABa", || drop(chain(print_note, wait_for_exit).lookup("fourth")));
 }

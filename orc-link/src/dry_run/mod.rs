@@ -165,7 +165,7 @@ impl Executor for DryRun {
         Ok(variable.offset.into())
     }
 
-    unsafe fn run_constructor(&self, _: Address) -> Result<(), ExecutorError> {
+    unsafe fn run_constructor(&self, _: Address, _: Option<Address>) -> Result<(), ExecutorError> {
         Ok(())
     }
 

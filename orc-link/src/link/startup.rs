@@ -6,7 +6,7 @@
 
 use std::sync::{Arc, Weak};
 
-use orc_core::{Address, BoxError, ExitScope, Resolved, Responsibility, Value};
+use orc_core::{Address, BoxError, ExitScope, Resolved, Responsibility};
 
 use super::Link;
 use crate::error::Result;
@@ -55,7 +55,8 @@ impl Link {
         responsibility: &mut Responsibility<Resolved>,
     ) -> Result<()> {
         let executor = &self.settings.executor;
-        if let Some(Value::Address(handle)) = self.handle.and_then(|handle| self.value_of(handle)) {
+        let handle = self.handle.and_then(|handle| self.value_of(handle)?.address());
+        if let Some(handle) = handle {
             // SAFETY: the handle is in the object's data, and `Loaded` drops the scope first.
             self.loaded.exit_scope = Some(unsafe { executor.exit_scope(handle) }?.into());
         }
@@ -75,7 +76,7 @@ impl Link {
                     last_priority = last_priority.max(Some(priority));
                     let executor = Arc::clone(executor);
                     // SAFETY: see above.
-                    let run = move |function| unsafe { executor.run_constructor(function) };
+                    let run = move |function| unsafe { executor.run_constructor(function, handle) };
                     responsibility
                         .on_start(priority, move || Ok(functions.into_iter().try_for_each(run)?));
                 }

@@ -11,8 +11,6 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use orc_core::fork::Lock;
 #[cfg(target_os = "macos")]
@@ -87,6 +85,8 @@ struct Entries {
     /// Each has a handler of its own, which is [`run_destructor`].
     destructors: Vec<Address>,
     is_confirmed: bool,
+    /// Whether it was made after the process was given to a program.
+    is_programs: bool,
 }
 
 struct Registry {
@@ -96,6 +96,22 @@ struct Registry {
     /// The handlers that are newer than all of those, by age.
     overflow: BTreeMap<u64, Handler>,
     next_overflow: u64,
+    /// The constructors that are running.
+    constructors: Vec<Constructor>,
+    has_program: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Constructor {
+    handle: Option<Address>,
+    thread: libc::pthread_t,
+}
+
+impl Constructor {
+    fn on_this_thread(handle: Option<Address>) -> Self {
+        // SAFETY: `pthread_self` has no preconditions.
+        Self { handle, thread: unsafe { libc::pthread_self() } }
+    }
 }
 
 static REGISTRY: Lock<Registry> = Lock::new(Registry {
@@ -103,6 +119,8 @@ static REGISTRY: Lock<Registry> = Lock::new(Registry {
     native: Vec::new(),
     overflow: BTreeMap::new(),
     next_overflow: 0,
+    constructors: Vec::new(),
+    has_program: false,
 });
 
 impl Registry {
@@ -129,7 +147,12 @@ impl Registry {
     /// The scope's newest destructor that has not had its turn, if it is to run.
     fn take_destructor(&mut self, handle: Address) -> Option<Address> {
         let entries = self.scopes.get_mut(&handle)?;
-        entries.destructors.pop().filter(|_| entries.is_confirmed || CONSTRUCTING.load(Relaxed) > 0)
+        // The loader destroys all of an object once it has begun to construct it. A linked program
+        // is one object, and any other is like a shared library.
+        let is_due = entries.is_confirmed
+            || entries.is_programs && !self.constructors.is_empty()
+            || self.constructors.contains(&Constructor::on_this_thread(Some(handle)));
+        entries.destructors.pop().filter(|_| is_due)
     }
 
     /// Forgets a scope, unless its last handlers have registered more.
@@ -195,14 +218,21 @@ pub(super) unsafe extern "C" fn register(
     if is_kept { place_overflow() } else { unsafe { handler.add_to_native_list(handle) } }
 }
 
-/// How many constructors are running.
-static CONSTRUCTING: AtomicUsize = AtomicUsize::new(0);
+/// Takes the objects that are linked from now on for parts of one program.
+#[cfg(target_os = "linux")]
+pub(super) fn begin_program() {
+    REGISTRY.lock().has_program = true;
+}
 
-/// Runs `constructor`. If it calls `exit`, every destructor runs, as in a linked program.
-pub(super) fn while_constructing<R>(constructor: impl FnOnce() -> R) -> R {
-    CONSTRUCTING.fetch_add(1, Relaxed);
-    let result = constructor();
-    CONSTRUCTING.fetch_sub(1, Relaxed);
+/// Runs `work`, which calls a constructor of the object that has `handle`, and does not unwind.
+pub(super) fn while_constructing<R>(handle: Option<Address>, work: impl FnOnce() -> R) -> R {
+    let constructor = Constructor::on_this_thread(handle);
+    REGISTRY.lock().constructors.push(constructor);
+    let result = work();
+    let running = &mut REGISTRY.lock().constructors;
+    if let Some(index) = running.iter().position(|it| *it == constructor) {
+        running.swap_remove(index);
+    }
     result
 }
 
@@ -226,7 +256,8 @@ impl Scope {
     ///
     /// `handle` must be no other object's.
     pub(super) unsafe fn new(handle: Address) -> Self {
-        REGISTRY.lock().scopes.entry(handle).or_default();
+        let mut registry = REGISTRY.lock();
+        registry.scopes.entry(handle).or_default().is_programs = registry.has_program;
         Self { handle, claim: OnceLock::new() }
     }
 

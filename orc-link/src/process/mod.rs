@@ -135,7 +135,9 @@ impl Executor for InProcess {
         // A runtime library cannot wait: its functions are called, or registered, as it is opened.
         let ordinary = libraries.iter().filter(|path| !runtime_library::follows_protocol(path));
         // SAFETY: the contract is the same.
-        unsafe { program::dedicate(&ordinary.cloned().collect::<Vec<_>>()) }
+        let references = unsafe { program::dedicate(&ordinary.cloned().collect::<Vec<_>>()) }?;
+        exit::begin_program();
+        Ok(references)
     }
 
     #[cfg(target_os = "linux")]
@@ -209,9 +211,13 @@ impl Executor for InProcess {
         Ok(Box::new(countdown::Watched::new(count, on_zero)))
     }
 
-    unsafe fn run_constructor(&self, function: Address) -> Result<(), ExecutorError> {
+    unsafe fn run_constructor(
+        &self,
+        function: Address,
+        handle: Option<Address>,
+    ) -> Result<(), ExecutorError> {
         // SAFETY: the caller vouches for the function.
-        exit::while_constructing(|| unsafe { self.enter(function) }).map(drop)
+        exit::while_constructing(handle, || unsafe { self.enter(function) }).map(drop)
     }
 
     unsafe fn run_resolver(&self, resolver: Address) -> Result<Address, ExecutorError> {

@@ -273,8 +273,13 @@ impl Executor for Remote {
         Ok(Box::new(RemoteCountdown { _held: held, counter, tick, _offer }))
     }
 
-    unsafe fn run_constructor(&self, function: Address) -> Result<(), ExecutorError> {
-        self.connection.run(Run::Constructor(function.get()))
+    unsafe fn run_constructor(
+        &self,
+        function: Address,
+        handle: Option<Address>,
+    ) -> Result<(), ExecutorError> {
+        let (function, dso_handle) = (function.get(), handle.map(Address::get));
+        self.connection.run(Run::Constructor { function, dso_handle })
     }
 
     unsafe fn run_resolver(&self, resolver: Address) -> Result<Address, ExecutorError> {

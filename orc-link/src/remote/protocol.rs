@@ -18,7 +18,7 @@ use serde_bytes::ByteBuf;
 use super::RemoteError;
 
 /// Both sides must have the same. It changes with any type in this file.
-pub(super) const VERSION: u32 = 4;
+pub(super) const VERSION: u32 = 5;
 
 /// The JIT's number for something that the executor holds. Since the JIT chooses it, it can be
 /// used before the executor has answered.
@@ -155,7 +155,10 @@ pub(super) enum Run {
     /// Answer: each name that is referred to and whether it is undefined, as `Vec<(ByteBuf, bool)>`.
     Dedicate(Vec<ByteBuf>),
     StartLibraries(Vec<(ByteBuf, Definition)>),
-    Constructor(u64),
+    Constructor {
+        function: u64,
+        dso_handle: Option<u64>,
+    },
     /// Answer: the chosen address, as `u64`.
     Resolver(u64),
     /// Answer: `i32`.

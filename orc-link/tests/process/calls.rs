@@ -36,7 +36,7 @@ fn constructors_and_main_get_the_same_arguments() {
     for expected in [std::env::args().collect(), vec!["program".to_owned(), String::new()]] {
         // SAFETY: `main` is harmless.
         unsafe {
-            executor.run_constructor(main).unwrap();
+            executor.run_constructor(main, None).unwrap();
             assert_eq!(executor.run_main(main).unwrap(), -(expected.len() as i32));
         }
         let calls = std::mem::take(&mut *CALLS.lock().unwrap());
@@ -61,8 +61,9 @@ fn a_panic_becomes_an_error() {
         std::panic::resume_unwind(Box::new("out of cheese"));
     }
     // SAFETY: the function only panics.
-    let outcome =
-        unsafe { InProcess::new().run_constructor(Address::from_ptr(constructor as *const ())) };
+    let outcome = unsafe {
+        InProcess::new().run_constructor(Address::from_ptr(constructor as *const ()), None)
+    };
     assert!(outcome.unwrap_err().to_string().ends_with("panicked: out of cheese"));
 }
 

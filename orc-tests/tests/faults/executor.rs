@@ -108,7 +108,7 @@ impl Executor for Fused<InProcess> {
         [] thread_local_descriptor(variable: ThreadLocal) -> [u64; 2];
         [] thread_pointer_offset(variable: ThreadLocal) -> i64;
         [] create_countdown(count: u64, on_zero: OnZero) -> Box<dyn Countdown>;
-        [unsafe] run_constructor(function: Address) -> ();
+        [unsafe] run_constructor(function: Address, handle: Option<Address>) -> ();
         [unsafe] run_resolver(resolver: Address) -> Address;
         [unsafe] run_main(main: Address) -> i32;
         [] set_arguments(arguments: Vec<CString>) -> ();

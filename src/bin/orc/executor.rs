@@ -26,7 +26,7 @@ pub(crate) fn flush(remote: &Remote) {
     let found = remote.process().find(&[Name::new("fcloseall")]).into_iter().flatten().flatten();
     for function in found.filter_map(|it| it.value.address()) {
         // SAFETY: it takes no arguments, and so ignores those of a constructor.
-        let _ = unsafe { remote.run_constructor(function) };
+        let _ = unsafe { remote.run_constructor(function, None) };
     }
 }
 

@@ -214,7 +214,10 @@ impl Holdings {
                     let definitions = definitions.map(|(name, it)| (Name::new(&name), it.into()));
                     answer(process.start_libraries(&definitions.collect::<Vec<_>>())?)
                 }
-                Run::Constructor(at) => answer(process.run_constructor(Address::new(at))?),
+                Run::Constructor { function, dso_handle } => {
+                    let handle = dso_handle.map(Address::new);
+                    answer(process.run_constructor(Address::new(function), handle)?)
+                }
                 Run::Resolver(at) => answer(process.run_resolver(Address::new(at))?.get()),
                 Run::Main(at) => answer(process.run_main(Address::new(at))?),
                 Run::Finalize(handle) => self.release(handle),
