@@ -26,6 +26,7 @@ mod layer;
 #[allow(unsafe_code)]
 mod lazy;
 mod lookup;
+mod mailbox;
 #[allow(unsafe_code)]
 mod memory;
 mod name;

@@ -1,4 +1,5 @@
 //! For layers and executors, which live in somebody else's process. See also [`fork`](crate::fork).
 
 pub use crate::dispatch::{STACK_SIZE, Thread, spawn_deaf};
+pub use crate::mailbox::Mailbox;
 pub use crate::residence::stay_loaded;

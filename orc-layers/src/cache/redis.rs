@@ -5,11 +5,11 @@
 
 mod connection;
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use orc_core::fork::{self, Lock};
-use orc_core::process::spawn_deaf;
+use orc_core::process::{Mailbox, spawn_deaf};
 use orc_core::{BoxError, Bytes};
 use redis::{Client, IntoConnectionInfo, Pipeline, RedisError, RedisResult, Value};
 
@@ -151,7 +151,6 @@ impl RedisStore {
         }
         let Self { timeout, most_idle, limit, .. } = *self;
         let (client, idle) = (self.client.clone(), Arc::clone(&self.idle));
-        let (sender, receiver) = mpsc::sync_channel(1);
         let converse = move || -> RedisResult<Option<Bytes>> {
             let generation = fork::generation();
             let kept = idle.lock().pop().filter(|(owner, _)| *owner == generation);
@@ -172,10 +171,12 @@ impl RedisStore {
                 _ => None,
             })
         };
-        spawn_deaf("orc-cache", move || drop(sender.send(converse())))
+        let inbox = Arc::new(Mailbox::default());
+        let outbox = Arc::clone(&inbox);
+        spawn_deaf("orc-cache", move || outbox.put(converse()))
             .map_err(|cause| format!("cannot start a thread: {cause}"))?;
-        let answer = receiver.recv_timeout(timeout);
-        answer.map_err(|_| format!("no answer in {timeout:?}"))?.map_err(|cause| reason_for(&cause))
+        let answer = inbox.take(timeout).ok_or_else(|| format!("no answer in {timeout:?}"))?;
+        answer.map_err(|cause| reason_for(&cause))
     }
 
     fn blame(&self, reason: String) -> CacheError {

@@ -8,12 +8,12 @@ use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::marker::PhantomData;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use orc_core::ExecutorError;
+use orc_core::process::Mailbox;
 use rustix::net::Shutdown;
 use serde::de::DeserializeOwned;
 
@@ -42,13 +42,14 @@ pub(super) struct Channel<M> {
 #[derive(Default)]
 struct Waiting {
     last_ticket: Ticket,
-    callers: HashMap<Ticket, Sender<Event>>,
+    callers: HashMap<Ticket, Arc<Mailbox<Event>>>,
 }
 
 /// What a waiting thread is woken for.
 enum Event {
     Answer(Answer),
     Work(Work),
+    End,
 }
 
 pub(super) type Work = Box<dyn FnOnce() + Send>;
@@ -83,22 +84,21 @@ impl<M: Message> Channel<M> {
     pub(super) fn exchange(&self, message: M, patience: Duration) -> Result<Answer, RemoteError> {
         let events = self.ask(message)?;
         loop {
-            match events.recv_timeout(patience) {
-                Ok(Event::Answer(answer)) => return Ok(answer),
-                Ok(Event::Work(work)) => work(),
-                Err(RecvTimeoutError::Timeout) => return Err(RemoteError::Silent(patience)),
-                Err(RecvTimeoutError::Disconnected) => return Err(self.await_ending().clone()),
+            match events.take(patience).ok_or(RemoteError::Silent(patience))? {
+                Event::Answer(answer) => return Ok(answer),
+                Event::Work(work) => work(),
+                Event::End => return Err(self.await_ending().clone()),
             }
         }
     }
 
-    fn ask(&self, message: M) -> Result<Receiver<Event>, RemoteError> {
-        let (caller, events) = mpsc::channel();
+    fn ask(&self, message: M) -> Result<Arc<Mailbox<Event>>, RemoteError> {
+        let events = Arc::default();
         let ticket = {
             let mut waiting = self.lock_if_open()?;
             waiting.last_ticket += 1;
             let ticket = waiting.last_ticket;
-            waiting.callers.insert(ticket, caller);
+            waiting.callers.insert(ticket, Arc::clone(&events));
             ticket
         };
         let (channel, served) = SERVING.get();
@@ -140,7 +140,7 @@ impl<M: Message> Channel<M> {
     /// Finds the thread on whose behalf a message was sent, and returns a way to give it work.
     pub(super) fn caller_behind(&self, envelope: Envelope) -> Option<impl FnOnce(Work) + use<M>> {
         let caller = lock(&self.waiting).callers.get(&envelope.within?)?.clone();
-        Some(move |work| drop(caller.send(Event::Work(work))))
+        Some(move |work| caller.put(Event::Work(work)))
     }
 
     fn identity(&self) -> usize {
@@ -185,7 +185,7 @@ impl<M: Message> Channel<M> {
                 }
                 Ok(Frame::Answer(ticket, answer)) => {
                     match ticket.and_then(|ticket| lock(&self.waiting).callers.remove(&ticket)) {
-                        Some(caller) => drop(caller.send(Event::Answer(answer))),
+                        Some(caller) => caller.put(Event::Answer(answer)),
                         None => {
                             return RemoteError::Protocol("an answer to no question".to_owned());
                         }
@@ -200,7 +200,7 @@ impl<M: Message> Channel<M> {
     pub(super) fn end(&self, reason: RemoteError) {
         let mut waiting = lock(&self.waiting);
         self.ending.get_or_init(|| reason);
-        waiting.callers.clear();
+        waiting.callers.drain().for_each(|(_, caller)| caller.put(Event::End));
     }
 
     /// Lets the other side see the end of its input.

@@ -40,6 +40,25 @@ const PROGRAMS: &str = r#"
     static int first;
     __attribute__((constructor)) static void up(void) { first = stub(); }
     int both(void) { return first * 100 + stub(); }
+    //- last.c
+    #include <malloc.h>
+    #include <pthread.h>
+    static pthread_key_t key;
+    static void call(void *stub) { ((void (*)(void))stub)(); }
+    static void *work(void *stub) { pthread_setspecific(key, stub); return 0; }
+    static long heap_after(void *stub) {
+        pthread_t thread;
+        pthread_create(&thread, 0, work, stub);
+        pthread_join(thread, 0);
+        return mallinfo2().uordblks;
+    }
+    extern char first_stub[], second_stub[];
+    int heap_growth(void) {
+        pthread_key_create(&key, call);
+        long heap[200];
+        for (int i = 0; i < 200; i++) heap[i] = heap_after(first_stub + i * (second_stub - first_stub));
+        return heap[199] - heap[99];
+    }
     //- local.cpp
     #include <cstdio>
     #include <pthread.h>
@@ -189,6 +208,24 @@ fn a_constructor_makes_a_first_call_through_a_stub() {
     (&setup.input).write_all(&[7]).unwrap();
     assert_eq!(setup.run("both").unwrap(), 4207);
     assert_eq!(*asked.lock().unwrap(), [(2, thread::current().id())]);
+}
+
+#[test]
+#[cfg(target_env = "gnu")]
+fn first_calls_from_the_destructors_of_keys_leak_nothing() {
+    let (setup, _output) = Setup::new();
+    setup.add("late.c");
+    let late = setup.jit.lookup("late").unwrap().address().unwrap();
+    let first_call = Arc::new(move |_| Ok(late));
+    let stubs = setup.remote.create_stubs(200, first_call, FailureHandler::default()).unwrap();
+    for (index, name) in ["first_stub", "second_stub"].into_iter().enumerate() {
+        // SAFETY: the stubs outlive their callers.
+        unsafe { setup.jit.define_data(name, stubs.address(index)) }.unwrap();
+    }
+    setup.add("last.c");
+    let growth = setup.run("heap_growth").unwrap();
+    // The smallest block takes 32 bytes.
+    assert!(growth < 100 * 32, "100 threads have left {growth} bytes");
 }
 
 #[test]
