@@ -16,6 +16,8 @@ mod loader;
 #[cfg(target_os = "macos")]
 mod macos;
 #[cfg(target_os = "linux")]
+mod maps;
+#[cfg(target_os = "linux")]
 mod memory;
 mod paging;
 #[cfg(target_os = "linux")]

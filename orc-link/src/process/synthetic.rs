@@ -5,15 +5,21 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 use rustix::fs::MemfdFlags;
 
 use super::loader::SharedObject;
-use super::{LOWEST_DESCRIPTOR, arch};
+use super::maps::{self, Mapping};
+use super::{LOWEST_DESCRIPTOR, arch, paging};
 
 const THIS_THREAD: &str = "/proc/thread-self";
+
+const FILE_NAME: &str = "orc-jit";
+
+/// A smaller hole than this might well be filled exactly by another thread's mapping.
+const LARGE: usize = 1 << 20;
 
 /// The header of a shared object in which `segments` program headers come next.
 pub(super) fn header(segments: u16) -> Elf64_Ehdr {
@@ -55,7 +61,7 @@ pub(super) unsafe fn load_with(contents: &[u8], flags: c_int) -> io::Result<Shar
     let file = file_of(contents)?;
     let path = unique_path(&file, THIS_THREAD)?;
     // SAFETY: as the caller promises.
-    let mut object = unsafe { SharedObject::open_with(&path, flags) }.map_err(io::Error::other)?;
+    let mut object = unsafe { open(&file, &path, flags) }?;
     // Debuggers and symbolizers open objects by name, and this name is about to stand for whatever
     // gets the descriptor's number next. If that were a pipe, they would hang.
     object.erase_name();
@@ -74,11 +80,40 @@ pub(super) unsafe fn load_visibly(contents: &[u8]) -> io::Result<(SharedObject, 
     let lasting = unique_path(&file, "/proc/self").ok().filter(|path| path.exists());
     let path = lasting.map_or_else(|| unique_path(&file, THIS_THREAD), Ok)?;
     // SAFETY: as the caller promises.
-    Ok((unsafe { SharedObject::open(&path) }.map_err(io::Error::other)?, file))
+    Ok((unsafe { open(&file, &path, libc::RTLD_LOCAL) }?, file))
+}
+
+/// # Safety
+///
+/// As for [`load`], and `path` must lead to `file`, which nothing has mapped.
+unsafe fn open(file: &File, path: &Path, flags: c_int) -> io::Result<SharedObject> {
+    // SAFETY: as the caller promises.
+    unsafe { SharedObject::open_with(path, flags) }.map_err(|reason| {
+        for Mapping { range, .. } in remains_of(file).unwrap_or_default() {
+            // SAFETY: the loader has mapped these pages, and has forgotten them.
+            let _ = unsafe { rustix::mm::munmap(paging::pointer(range.start), range.len()) };
+        }
+        io::Error::other(reason)
+    })
+}
+
+/// What the loader has left of a `file` that it failed to load.
+///
+/// It maps the file over the object's whole extent, and then each segment and its zeros over that.
+/// If one of these steps fails it unmaps nothing, since the step may have left a hole that another
+/// thread has used. So we take only the file's own mappings, and zeros that fill a gap between two.
+fn remains_of(file: &File) -> io::Result<Vec<Mapping>> {
+    let (inode, name) = (file.metadata()?.ino(), format!("/memfd:{FILE_NAME}"));
+    let (mut remains, others): (Vec<_>, Vec<_>) =
+        maps::all()?.into_iter().partition(|it| it.inode == inode && it.name == name);
+    let gaps: Vec<_> = remains.windows(2).map(|it| it[0].range.end..it[1].range.start).collect();
+    let is_zeros = |it: &Mapping| it.name.is_empty() && it.range.len() >= LARGE;
+    remains.extend(others.into_iter().filter(|it| is_zeros(it) && gaps.contains(&it.range)));
+    Ok(remains)
 }
 
 fn file_of(contents: &[u8]) -> io::Result<File> {
-    let mut file = File::from(rustix::fs::memfd_create(c"orc-jit", MemfdFlags::CLOEXEC)?);
+    let mut file = File::from(rustix::fs::memfd_create(FILE_NAME, MemfdFlags::CLOEXEC)?);
     file.write_all(contents)?;
     Ok(file)
 }

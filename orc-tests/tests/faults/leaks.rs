@@ -93,7 +93,6 @@ pub(crate) struct Map(Vec<Mapping>);
 struct Mapping {
     range: Range<u64>,
     permissions: String,
-    inode: u64,
     name: String,
 }
 
@@ -119,21 +118,11 @@ impl Map {
             let (start, end) = fields.next()?.split_once('-')?;
             let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
             let permissions = fields.next()?[..3].to_owned();
-            let inode = fields.nth(2)?.parse().ok()?;
-            Some(Mapping { range, permissions, inode, name: fields.next().unwrap_or("").into() })
+            Some(Mapping { range, permissions, name: fields.nth(3).unwrap_or("").into() })
         };
         let text = std::fs::read_to_string(format!("/proc/{process}/maps"))?;
         let mut all: Vec<_> = text.lines().map(parse).collect::<Option<_>>().context(text)?;
         all.retain(|mapping| !["[heap]", "[stack]"].contains(&&*mapping.name));
-        // If the loader fails halfway through an arena, it leaves what it has mapped, since part
-        // of the range may be somebody else's by then. Otherwise only single pages are of that file.
-        let is_halfway = |it: &Mapping| {
-            it.name == "/memfd:orc-jit" && it.range.end - it.range.start > page_size() as u64
-        };
-        if let Some(last) = all.iter().rposition(is_halfway) {
-            let first = all.iter().position(|it| it.inode == all[last].inode).unwrap_or(last);
-            all.drain(first..=last);
-        }
         Ok(Self(all))
     }
 

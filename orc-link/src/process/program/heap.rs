@@ -8,6 +8,8 @@ use std::sync::OnceLock;
 
 use orc_core::{Address, ExecutorError};
 
+use crate::process::maps::{self, Mapping};
+
 /// glibc aligns the heap of every arena but the first to this.
 const ARENA_ALIGNMENT: usize = 64 << 20;
 
@@ -33,20 +35,17 @@ pub(super) unsafe fn guard(free: Address) -> Result<Address, ExecutorError> {
         }
     }
 
-    let maps = std::fs::read("/proc/thread-self/maps")
+    let maps = maps::all()
         .map_err(|cause| ExecutorError::System { action: "replace the allocator", cause })?;
-    let old_heaps = String::from_utf8_lossy(&maps).lines().filter_map(heap).collect();
+    let old_heaps = maps.into_iter().filter(is_heap).map(|it| it.range).collect();
     // SAFETY: as the caller promises.
     let free = unsafe { std::mem::transmute::<u64, unsafe extern "C" fn(*mut c_void)>(free.get()) };
     GUARD.get_or_init(|| Guard { old_heaps, free });
     Ok(Address::from_ptr(guarded as *const ()))
 }
 
-/// The addresses of a line of the memory map, if it is one of the C library's heaps.
-fn heap(line: &str) -> Option<Range<usize>> {
-    let mut fields = line.split_whitespace();
-    let (start, end) = fields.next()?.split_once('-')?;
-    let [start, end] = [start, end].map(|it| usize::from_str_radix(it, 16).ok());
-    let is_arena = fields.next()? == "rw-p" && start? % ARENA_ALIGNMENT == 0;
-    fields.nth(3).map_or(is_arena, |name| name == "[heap]").then_some(start?..end?)
+/// Whether this is one of the C library's heaps.
+fn is_heap(Mapping { range, permissions, name, .. }: &Mapping) -> bool {
+    name == "[heap]"
+        || name.is_empty() && permissions == "rw-p" && range.start % ARENA_ALIGNMENT == 0
 }
