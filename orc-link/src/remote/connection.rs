@@ -1,21 +1,24 @@
 //! The JIT's side of a connection, from the greeting to the executor's end.
 
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{self, BufReader};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use orc_core::{Address, ExecutorError};
+use orc_core::process::spawn_deaf;
+use orc_core::{Address, Error, ExecutorError, Landing};
 use serde::de::DeserializeOwned;
 
-use super::channel::{Channel, lock};
+use super::channel::{Channel, Work, lock};
 use super::child::Child;
 use super::protocol::{
     self, Callback, Description, Destination, Envelope, Failure, Handle, Quick, Request, Run,
+    Ticket,
 };
 use super::{RemoteError, greeting};
 use crate::process::stubs::{Local, Route, on_large_stack};
@@ -57,6 +60,8 @@ pub(super) struct Shared {
     pub(super) channel: Channel<Request>,
     pub(super) child: Option<Child>,
     services: Mutex<HashMap<Handle, Service>>,
+    /// Leads to a thread that refuses the callbacks for which no other can be started.
+    standby: OnceLock<Sender<Work>>,
 }
 
 impl Connection {
@@ -68,11 +73,10 @@ impl Connection {
         // Nobody joins the listener.
         orc_core::process::stay_loaded();
         let channel = Channel::new(output);
-        let shared = Arc::new(Shared { channel, child, services: Mutex::default() });
+        let (services, standby) = Default::default();
+        let shared = Arc::new(Shared { channel, child, services, standby });
         let listener = Arc::clone(&shared);
-        if let Err(cause) =
-            orc_core::process::spawn_deaf("orc-listen", move || listener.listen(input))
-        {
+        if let Err(cause) = spawn_deaf("orc-listen", move || listener.listen(input)) {
             return Err(shared.conclude(cause.into()));
         }
         let description = shared.await_description().map_err(|error| {
@@ -94,6 +98,18 @@ impl Connection {
             lock(&self.shared.services).insert(handle, service);
         }
         Offer { shared: Arc::downgrade(&self.shared), handle }
+    }
+
+    /// Makes sure that there is a thread on which a first call's failure handler can run. The
+    /// listener will not do, because the handler may use the executor.
+    pub(super) fn ensure_standby(&self) -> Result<(), ExecutorError> {
+        if self.shared.standby.get().is_none() {
+            let (sender, jobs) = mpsc::channel::<Work>();
+            spawn_deaf("orc-standby", move || jobs.into_iter().for_each(|job| job()))
+                .map_err(no_thread)?;
+            self.shared.standby.get_or_init(|| sender);
+        }
+        Ok(())
     }
 
     pub(super) fn call<T: DeserializeOwned>(&self, request: Quick) -> Result<T, ExecutorError> {
@@ -159,38 +175,50 @@ impl Shared {
 
     /// Has another thread serve a callback, which may wait for answers from the listener.
     fn serve(self: &Arc<Self>, envelope: Envelope, callback: Callback) {
-        let (this, ticket) = (Arc::clone(self), envelope.ticket);
-        let work = move || {
-            let answer = AssertUnwindSafe(|| this.answer(callback));
-            let answer = this.channel.serving(ticket, || catch_unwind(answer));
-            let panicked = |_| Err(Failure::Other("the JIT panicked".to_owned()));
-            drop(this.channel.reply(ticket, answer.unwrap_or_else(panicked)));
-        };
+        let ticket = envelope.ticket;
+        let work = self.replying(ticket, move |this| this.answer(callback));
         if let Some(give) = self.channel.caller_behind(envelope) {
-            give(Box::new(work));
-        } else if let Err(cause) = orc_core::process::spawn_deaf("orc-callback", work) {
-            drop(self.channel.reply(ticket, Err(Failure::Other(cause.to_string()))));
+            return give(work);
+        }
+        let Err(cause) = spawn_deaf("orc-callback", work).map_err(no_thread) else { return };
+        match self.standby.get() {
+            Some(standby) => {
+                drop(standby.send(self.replying(ticket, move |this| this.refuse(callback, cause))));
+            }
+            None => drop(self.channel.reply(ticket, Err(cause.into()))),
         }
     }
 
+    /// The work of finding an `answer` and sending it.
+    fn replying(
+        self: &Arc<Self>,
+        ticket: Option<Ticket>,
+        answer: impl FnOnce(&Self) -> protocol::Answer + Send + 'static,
+    ) -> Work {
+        let this = Arc::clone(self);
+        Box::new(move || {
+            let answer = AssertUnwindSafe(|| answer(&this));
+            let answer = this.channel.serving(ticket, || catch_unwind(answer));
+            let panicked = |_| Err(Failure::Other("the JIT panicked".to_owned()));
+            drop(this.channel.reply(ticket, answer.unwrap_or_else(panicked)));
+        })
+    }
+
+    fn service_for(&self, callback: Callback) -> Option<Service> {
+        lock(&self.services).get(&callback.service()).cloned()
+    }
+
     fn answer(&self, callback: Callback) -> protocol::Answer {
-        let (Callback::Handler { number: handle, .. }
-        | Callback::FirstCall { stubs: handle, .. }
-        | Callback::Ahead { stubs: handle, .. }
-        | Callback::Callees { stubs: handle, .. }) = callback;
-        let service = lock(&self.services).get(&handle).cloned();
-        match (callback, service) {
+        match (callback, self.service_for(callback)) {
             (Callback::Handler { argument, .. }, Some(Service::Handler(handler))) => {
                 protocol::answer(handler(argument))
             }
             (Callback::FirstCall { index, .. }, Some(Service::Stubs(stubs))) => {
-                let landing = on_large_stack(|| match stubs.first_call.target(index) {
+                destination(on_large_stack(|| match stubs.first_call.target(index) {
                     // The program has ended meanwhile, and its caller with it: nothing has failed.
                     Err(error) if self.channel.ending().is_some() => Err(error),
                     target => stubs.on_failure.land(target),
-                });
-                let landing = landing.map_err(|error| Failure::Other(error.to_string()))?;
-                protocol::answer(Destination::from(landing))
+                }))
             }
             (Callback::Ahead { index, .. }, Some(Service::Stubs(stubs))) => {
                 protocol::answer(on_large_stack(|| stubs.ahead(index)).map(Address::get))
@@ -199,7 +227,28 @@ impl Shared {
                 let callees = on_large_stack(|| stubs.callees(index));
                 protocol::answer(Vec::from_iter(callees.into_iter().map(Address::get)))
             }
-            _ => Err(Failure::Other(format!("the JIT offers no such service as number {handle}"))),
+            _ => Err(Failure::Other(format!(
+                "the JIT offers no such service as number {}",
+                callback.service()
+            ))),
         }
     }
+
+    /// The answer to a callback that cannot be served.
+    fn refuse(&self, callback: Callback, cause: ExecutorError) -> protocol::Answer {
+        match (callback, self.service_for(callback)) {
+            (Callback::FirstCall { .. }, Some(Service::Stubs(stubs))) => {
+                destination(stubs.on_failure.land(Err(Error::failed("a first call", cause))))
+            }
+            _ => Err(cause.into()),
+        }
+    }
+}
+
+fn destination(landing: Result<Landing, Error>) -> protocol::Answer {
+    protocol::answer(Destination::from(landing.map_err(|error| Failure::Other(error.to_string()))?))
+}
+
+fn no_thread(cause: io::Error) -> ExecutorError {
+    ExecutorError::System { action: "start a thread", cause }
 }

@@ -252,6 +252,7 @@ impl Executor for Remote {
     ) -> Result<Box<dyn Stubs>, ExecutorError> {
         let (held, layout) =
             self.hold(false, |to, new| to.call(Quick::CreateStubs { new, count }))?;
+        self.connection.ensure_standby()?;
         let _offer =
             self.connection.offer(held.handle, Service::Stubs(Local { first_call, on_failure }));
         Ok(Box::new(RemoteStubs { held, layout, _offer }))

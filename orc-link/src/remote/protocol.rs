@@ -175,7 +175,7 @@ impl Message for Request {
 }
 
 /// From the executor.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Callback {
     /// Answer: what the handler returns, as `u64`.
     Handler { number: Handle, argument: u64 },
@@ -185,6 +185,17 @@ pub(super) enum Callback {
     Ahead { stubs: Handle, index: usize },
     /// Answer: the addresses that the stub's function may call, as `Vec<u64>`.
     Callees { stubs: Handle, index: usize },
+}
+
+impl Callback {
+    /// The JIT's number for what is called.
+    pub(super) fn service(self) -> Handle {
+        let (Self::Handler { number: handle, .. }
+        | Self::FirstCall { stubs: handle, .. }
+        | Self::Ahead { stubs: handle, .. }
+        | Self::Callees { stubs: handle, .. }) = self;
+        handle
+    }
 }
 
 impl Message for Callback {

@@ -22,8 +22,8 @@ use crate::{fuse, system_calls};
 
 in_every_mode!(system_call_fails, caps_are_met);
 
-/// `main` needs all that an executor has to offer. The constructor and the destructor tell of
-/// themselves with system calls that never fail here.
+/// `main` needs all that an executor has to offer, and has a thread of its own make a first call. The
+/// constructor and the destructor tell of themselves with system calls that never fail here.
 const PROGRAM: &str = r#"
     @up = private constant i8 43
     @down = private constant i8 45
@@ -33,9 +33,21 @@ const PROGRAM: &str = r#"
     @llvm.global_dtors = appending global [1 x { i32, ptr, ptr }] [{ i32, ptr, ptr } { i32 1, ptr @end, ptr null }]
     declare i64 @send(i32, ptr, i64, i32)
     declare i32 @atoi(ptr)
+    declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+    declare i32 @pthread_join(i64, ptr)
+    define ptr @idle(ptr %unused) { ret ptr null }
     define internal void @start() { call i64 @send(i32 1, ptr @up, i64 1, i32 0)  ret void }
     define internal void @end() { call i64 @send(i32 1, ptr @down, i64 1, i32 0)  ret void }
     define i32 @main() {
+      %thread = alloca i64
+      %status = call i32 @pthread_create(ptr %thread, ptr null, ptr @idle, ptr null)
+      %has_started = icmp eq i32 %status, 0
+      br i1 %has_started, label %join, label %compute
+    join:
+      %id = load i64, ptr %thread
+      call i32 @pthread_join(i64 %id, ptr null)
+      br label %compute
+    compute:
       %number = call i32 @atoi(ptr @text)
       %place = call ptr @llvm.threadlocal.address(ptr @factor)
       %factor = load volatile i32, ptr %place
@@ -83,7 +95,7 @@ impl Pair {
         let remote = Arc::new(Remote::spawn_with_streams(command, &theirs, &theirs)?);
         let (substitute, failed_call) = (find_getpid(&remote)?, Arc::new(Mutex::new(None)));
         let first = Arc::clone(&failed_call);
-        // SAFETY: the only function that is called lazily returns a number, and any will do.
+        // SAFETY: the functions that are called lazily return a word, and any will do.
         let handler = unsafe {
             FailureHandler::new(move |error| {
                 first.lock().unwrap().get_or_insert_with(|| error.clone());
