@@ -2,7 +2,7 @@
 
 use llvm_sys::LLVMLinkage::{LLVMExternalLinkage, LLVMWeakAnyLinkage};
 use object::{Object, ObjectComdat, ObjectSection, ObjectSymbol, SymbolKind, SymbolScope};
-use orc_core::{Declaration, Flags, Name};
+use orc_core::{Bytes, Declaration, Flags, Name};
 
 use crate::llvm::{Ir, OwnedModule, Platform};
 use crate::summary::Naming;
@@ -19,7 +19,7 @@ pub(crate) fn reads_files(text: &[u8]) -> bool {
 ///
 /// Assembly can give a global of the IR another name or binding, so the object has a placeholder
 /// for each definition that the text may mention.
-pub(crate) fn assemble(ir: Ir<'_>) -> Result<Option<Vec<u8>>, Error> {
+pub(crate) fn assemble(ir: Ir<'_>) -> Result<Option<Bytes>, Error> {
     let text = ir.assembly();
     if text.is_empty() {
         return Ok(None);

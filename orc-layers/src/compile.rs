@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use orc_core::{Layer, Linker, Object, Responsibility, Result};
+use orc_core::{Bytes, Layer, Linker, Object, Responsibility, Result};
 
 use crate::llvm::{Constructs, Ir, Kind, Machine, OwnedModule};
 use crate::{Error, Identity, Level, Module, Target, census, machines, prepare};
@@ -93,10 +93,10 @@ impl LlvmCompiler {
         &self,
         module: OwnedModule,
         other: OtherBackEnd,
-    ) -> Result<Vec<u8>, Error> {
+    ) -> Result<Bytes, Error> {
         self.targeted(module, |machine, ir, target| {
             if let Some(object) = other(ir, target) {
-                return Ok(object);
+                return Ok(object.into());
             }
             adapt(ir, target);
             let constructs =
@@ -105,11 +105,11 @@ impl LlvmCompiler {
         })
     }
 
-    fn targeted(
+    fn targeted<T>(
         &self,
         module: OwnedModule,
-        emit: impl FnOnce(&mut Machine, Ir<'_>, &Target) -> Result<Vec<u8>, Error>,
-    ) -> Result<Vec<u8>, Error> {
+        emit: impl FnOnce(&mut Machine, Ir<'_>, &Target) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let target = self.target.for_module(&module)?;
         machines::with_machine(&target, self.level, |machine| {
             module.consume(|ir| {
@@ -122,10 +122,10 @@ impl LlvmCompiler {
 }
 
 /// Has `generate` make code of `module`, and times it and blames it under the module's name.
-fn with_verified(
+fn with_verified<T>(
     module: Module,
-    generate: impl FnOnce(OwnedModule) -> Result<Vec<u8>, Error>,
-) -> Result<Vec<u8>> {
+    generate: impl FnOnce(OwnedModule) -> Result<T, Error>,
+) -> Result<T> {
     let name = module.name().clone();
     let module = module.into_ready()?;
     let _span = tracing::info_span!("codegen", module = %name).entered();

@@ -2,7 +2,7 @@
 
 use std::sync::Once;
 
-use orc_core::fork;
+use orc_core::{Bytes, fork};
 
 use crate::llvm::{self, OwnedModule};
 use crate::{Error, Level, Target, census, machines, prepare};
@@ -35,7 +35,7 @@ pub fn guard_exit() {
 }
 
 /// Level 0 would miss some tables. The machine of the default level is likely to be used again.
-fn warm_up() -> Result<Vec<u8>, Error> {
+fn warm_up() -> Result<Bytes, Error> {
     let (target, module) = (Target::host(), OwnedModule::parse(SAMPLE)?);
     machines::with_machine(&target, Level::default(), |machine| {
         module.consume(|ir| {

@@ -226,6 +226,6 @@ impl<'a> Ir<'a> {
 
     pub(crate) fn to_bitcode(self) -> Vec<u8> {
         // SAFETY: the module is ours to use, and so is the buffer.
-        unsafe { shim::take_buffer(LLVMWriteBitcodeToMemoryBuffer(self.0)) }
+        unsafe { shim::Buffer::new(LLVMWriteBitcodeToMemoryBuffer(self.0)) }.as_ref().to_vec()
     }
 }

@@ -8,6 +8,7 @@ use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
 use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::*;
+use orc_core::Bytes;
 
 use super::copies::keeper;
 use super::{Constructs, Ir, shim};
@@ -19,6 +20,8 @@ const MAX_PIPELINES: usize = 4;
 /// Passes keep the buffers of the largest job that they have had. After an object of this size,
 /// making them again costs little beside what that took.
 const LARGE_OBJECT: usize = 16 << 10;
+/// From this size on an object keeps the buffer that it was written to, whose spare room has no pages.
+const HUGE_OBJECT: usize = 1 << 20;
 
 /// What LLVM needs to be told about a target.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -179,7 +182,7 @@ impl Machine {
         ir: Ir<'_>,
         constructs: Constructs,
         wanted: impl Fn(&[u8]) -> bool,
-    ) -> Result<Vec<u8>, Error> {
+    ) -> Result<Bytes, Error> {
         let is_full = self.pipelines.len() == MAX_PIPELINES;
         let serves = |key: Constructs| key == constructs || is_full && key.contains(constructs);
         let keys = self.pipelines.iter().map(|kept| kept.0).enumerate();
@@ -191,9 +194,15 @@ impl Machine {
                 (constructs, self.create_pipeline(wanted).ok_or_else(unknown)?)
             }
         };
-        // SAFETY: both are ours to use, and the object is copied at once.
-        let object =
-            unsafe { shim::orc_run_pipeline(pipeline.0.as_ptr(), ir.raw()).bytes() }.to_vec();
+        // SAFETY: both are ours to use, and the object is taken or copied at once.
+        let object = unsafe {
+            match shim::orc_run_pipeline(pipeline.0.as_ptr(), ir.raw()).bytes() {
+                object if object.len() < HUGE_OBJECT => Bytes::copy_from_slice(object),
+                _ => {
+                    Bytes::from_owner(shim::Buffer::new(shim::orc_take_object(pipeline.0.as_ptr())))
+                }
+            }
+        };
         if !constructs.contains(Constructs::STATEFUL) && object.len() < LARGE_OBJECT {
             self.pipelines.push((constructs, pipeline));
             self.pipelines.drain(..self.pipelines.len().saturating_sub(MAX_PIPELINES));
@@ -214,7 +223,7 @@ impl Machine {
                 &mut message,
                 &mut buffer,
             );
-            let text = shim::take_buffer(buffer);
+            let text = shim::Buffer::new(buffer).as_ref().to_vec();
             let failure = shim::take_message(message);
             failure.map_or(Ok(text), |_| Err(Error::UnknownTarget { triple: ir.triple() }))
         }

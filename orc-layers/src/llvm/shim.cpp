@@ -20,6 +20,7 @@
 #include "llvm/PassInfo.h"
 #include "llvm/Support/ManagedStatic.h"
 #include "llvm/Support/PrettyStackTrace.h"
+#include "llvm/Support/SmallVectorMemoryBuffer.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/Transforms/Utils/Cloning.h"
@@ -280,6 +281,10 @@ Slice orc_run_pipeline(Pipeline *pipeline, LLVMModuleRef module) {
   pipeline->object.clear();
   exceptionsAreFatal([&] { return pipeline->passes.run(*unwrap(module)); });
   return {pipeline->object.data(), pipeline->object.size()};
+}
+
+LLVMMemoryBufferRef orc_take_object(Pipeline *pipeline) {
+  return wrap(new SmallVectorMemoryBuffer(std::move(pipeline->object), /*RequiresNullTerminator=*/false));
 }
 
 void orc_dispose_pipeline(Pipeline *pipeline) { delete pipeline; }

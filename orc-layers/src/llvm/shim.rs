@@ -128,6 +128,8 @@ unsafe extern "C" {
     /// The object, which lasts until the pipeline is next used.
     pub(super) fn orc_run_pipeline<'a>(pipeline: *mut Pipeline, module: LLVMModuleRef)
     -> Slice<'a>;
+    /// Gives away the buffer that holds that object.
+    pub(super) fn orc_take_object(pipeline: *mut Pipeline) -> LLVMMemoryBufferRef;
     pub(super) fn orc_dispose_pipeline(pipeline: *mut Pipeline);
 
     /// Has `visit` called between passes. If it returns false, it may not be called again until
@@ -248,18 +250,34 @@ pub(super) unsafe fn take_message(message: *mut c_char) -> Option<String> {
     })
 }
 
-/// Copies and frees a buffer that LLVM allocated.
-///
-/// # Safety
-///
-/// `buffer` is the caller's to dispose of.
-pub(super) unsafe fn take_buffer(buffer: LLVMMemoryBufferRef) -> Vec<u8> {
-    // SAFETY: the bytes are copied before they are freed.
-    unsafe {
-        let start = LLVMGetBufferStart(buffer).cast::<u8>();
-        let bytes = std::slice::from_raw_parts(start, LLVMGetBufferSize(buffer)).to_vec();
-        LLVMDisposeMemoryBuffer(buffer);
-        bytes
+/// Bytes that LLVM allocated.
+pub(super) struct Buffer(LLVMMemoryBufferRef);
+
+// SAFETY: a buffer belongs to no thread and no context.
+unsafe impl Send for Buffer {}
+
+impl Buffer {
+    /// # Safety
+    ///
+    /// `raw` is the caller's to dispose of.
+    pub(super) unsafe fn new(raw: LLVMMemoryBufferRef) -> Self {
+        Self(raw)
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the bytes last as long as the buffer, and never change.
+        unsafe {
+            std::slice::from_raw_parts(LLVMGetBufferStart(self.0).cast(), LLVMGetBufferSize(self.0))
+        }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: this is its only owner.
+        unsafe { LLVMDisposeMemoryBuffer(self.0) };
     }
 }
 
