@@ -170,7 +170,7 @@ pub(super) enum Run {
 }
 
 impl Message for Request {
-    /// All of an object's contents travel in one frame.
+    /// All of an object's code travels in one frame.
     const LIMIT: u32 = 1 << 30;
 }
 

@@ -12,6 +12,9 @@ use super::RemoteError;
 use super::connection::{Connection, Offer};
 use super::protocol::{Definition, Handle, NAMES_AT_ONCE, PROCESS, Piece, Quick, Run, StubLayout};
 
+/// Each side holds two copies of a frame, so large data goes in frames of about this size.
+const BYTES_AT_ONCE: usize = 1 << 20;
+
 /// One thing in the executor, which goes when this is dropped.
 pub(super) struct Held {
     pub(super) connection: Arc<Connection>,
@@ -38,6 +41,13 @@ pub(super) struct RemoteMemory {
     pub(super) code_size: Option<u64>,
 }
 
+impl RemoteMemory {
+    fn send(&mut self, pieces: Vec<Piece>) -> Result<(), ExecutorError> {
+        let (memory, code_size) = (self.held.handle, self.code_size.take());
+        self.held.connection.call(Quick::Write { memory, code_size, pieces })
+    }
+}
+
 impl Allocation for RemoteMemory {
     fn address(&self, segment: Segment) -> Address {
         Address::new(self.addresses[segment as usize])
@@ -48,13 +58,21 @@ impl Allocation for RemoteMemory {
     }
 
     fn write(&mut self, writes: &[Write<'_>]) -> Result<(), ExecutorError> {
-        let pieces = writes.iter().map(|&Write { segment, offset, bytes }| Piece {
-            segment,
-            offset,
-            bytes: ByteBuf::from(bytes),
-        });
-        let (memory, code_size) = (self.held.handle, self.code_size.take());
-        self.held.connection.call(Quick::Write { memory, code_size, pieces: pieces.collect() })
+        let (mut pieces, mut size) = (Vec::new(), 0);
+        for &Write { segment, mut offset, bytes } in writes {
+            // Code may be written only once.
+            let most = if segment == Segment::Code { usize::MAX } else { BYTES_AT_ONCE };
+            for bytes in bytes.chunks(most) {
+                if size >= BYTES_AT_ONCE {
+                    self.send(std::mem::take(&mut pieces))?;
+                    size = 0;
+                }
+                pieces.push(Piece { segment, offset, bytes: ByteBuf::from(bytes) });
+                offset = offset.saturating_add(bytes.len() as u64);
+                size += bytes.len();
+            }
+        }
+        self.send(pieces)
     }
 }
 

@@ -183,3 +183,25 @@ fn a_command_that_is_no_executor_is_refused() {
         run_in(command, &fixture, "").refuses(&[phrase]);
     }
 }
+
+#[test]
+fn data_that_takes_several_frames_arrives_whole() {
+    let fixture = Fixture::new(
+        "//- main.c
+        #include <stdio.h>
+        const char fixed[] = {
+        #embed \"numbers\"
+        };
+        char changing[] = { '>',
+        #embed \"numbers\"
+        };
+        int main(void) {
+            fwrite(fixed, 1, sizeof fixed, stdout);
+            fwrite(changing, 1, sizeof changing, stdout);
+        }",
+    );
+    let numbers: String = (0..350_000).map(|number| format!("{number} ")).collect();
+    fixture.write("numbers", &numbers);
+    let fixture = fixture.build("$CC -w -emit-llvm -c main.c -o main.o");
+    run_in(executor_command(), &fixture, "").prints(format!("{numbers}>{numbers}"));
+}
