@@ -54,7 +54,7 @@ pub fn build(package: &str, options: &[&str]) -> PathBuf {
         .args(["build", "--message-format=json-render-diagnostics", "--profile", profile])
         .args(["--package", package])
         .args(options)
-        .args((cfg!(feature = "redis") && package == "orc-jit").then_some("--features=redis"))
+        .args((cfg!(feature = "redis") && package == "orc-jit").then_some("--features=redis-tls"))
         .current_dir(own_file(""))
         .succeed();
     let artifacts = Message::parse_stream(messages.as_bytes()).filter_map(|message| {

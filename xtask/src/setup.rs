@@ -68,9 +68,14 @@ pub(crate) const BENCH: Needs = Needs {
 
 /// For the tests of the code cache, which start servers of their own.
 pub(crate) const CACHE: Needs = Needs {
-    debian: &["b3sum", "redis-server", "redis-tools"],
-    programs: &["b3sum", "redis-server", "redis-cli"],
-    elsewhere: ["b3sum redis-server", "b3sum valkey-compat-redis", "b3sum valkey", "b3sum redis"],
+    debian: &["b3sum", "openssl", "redis-server", "redis-tools"],
+    programs: &["b3sum", "openssl", "redis-server", "redis-cli"],
+    elsewhere: [
+        "b3sum openssl redis-server",
+        "b3sum openssl valkey-compat-redis",
+        "b3sum openssl valkey",
+        "b3sum openssl redis",
+    ],
 };
 
 /// For making the fuzzers' seeds, and capping their memory.

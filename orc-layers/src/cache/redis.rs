@@ -4,6 +4,8 @@
 //! the hash [`SIZES`] how large each is and all are together.
 
 mod connection;
+#[cfg(feature = "redis-tls")]
+mod tls;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -11,9 +13,9 @@ use std::time::{Duration, Instant, SystemTime};
 use orc_core::fork::{self, Lock};
 use orc_core::process::{Mailbox, spawn_deaf};
 use orc_core::{BoxError, Bytes};
-use redis::{Client, IntoConnectionInfo, Pipeline, RedisError, RedisResult, Value};
+use redis::{IntoConnectionInfo, Pipeline, RedisConnectionInfo, RedisError, RedisResult, Value};
 
-use self::connection::Connection;
+use self::connection::{Connection, Route};
 use super::{CacheError, DEFAULT_LIMIT, Key, Secret, Store};
 
 const USES: &str = "orc-jit:uses";
@@ -52,7 +54,10 @@ const PENALTY: u32 = 10;
 /// It connects when first asked, and again after any failure. A slow server costs each thread
 /// about two [timeouts](Self::with_timeout), and from then on a tenth of the time at most.
 pub struct RedisStore {
-    client: Client,
+    /// What messages call the server.
+    address: String,
+    route: Route,
+    login: RedisConnectionInfo,
     secret: Secret,
     limit: u64,
     timeout: Duration,
@@ -65,11 +70,11 @@ pub struct RedisStore {
 
 impl RedisStore {
     /// The store at `url`: `redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]`, the same with
-    /// `valkey`, or `redis+unix://PATH`.
+    /// `valkey`, or `redis+unix://PATH`. With the feature `redis-tls`, also `rediss` and `valkeys`.
     ///
     /// # Errors
     ///
-    /// [`CacheError::Url`].
+    /// [`CacheError::Url`], or [`CacheError::Server`] if TLS cannot be set up.
     pub fn new(url: &str, secret: Secret) -> Result<Self, CacheError> {
         // The client would take the start of such a password for the host or port, and tell it.
         let after_host = url.split_once("://").and_then(|(_, rest)| rest.split_once(['?', '#']));
@@ -77,13 +82,13 @@ impl RedisStore {
             let reason = "write `?`, `#` and `@` in a password as %3F, %23 and %40".into();
             return Err(CacheError::Url { reason });
         }
-        let client = url.into_connection_info().and_then(|info| {
-            let settings = info.redis_settings().clone().set_skip_set_lib_name();
-            let sockets = info.tcp_settings().clone().set_nodelay(true);
-            Client::open(info.set_redis_settings(settings).set_tcp_settings(sockets))
-        });
+        let info = url.into_connection_info().map_err(refuse)?;
+        let address = info.addr().to_string();
+        let unreachable = |reason| CacheError::Server { address: address.clone(), reason };
         Ok(Self {
-            client: client.map_err(refuse)?,
+            route: Route::to(info.addr()).map_err(unreachable)?,
+            login: info.redis_settings().clone(),
+            address,
             secret,
             limit: DEFAULT_LIMIT,
             timeout: Duration::from_secs(1),
@@ -94,21 +99,13 @@ impl RedisStore {
     }
 
     /// Logs in with `password`, which then need not be in the URL.
-    ///
-    /// # Errors
-    ///
-    /// [`CacheError::Url`], if the client no longer accepts its settings.
-    pub fn with_password(self, password: &str) -> Result<Self, CacheError> {
-        let info = self.client.get_connection_info().clone();
-        let settings = info.redis_settings().clone().set_password(password);
-        Ok(Self {
-            client: Client::open(info.set_redis_settings(settings)).map_err(refuse)?,
-            ..self
-        })
+    #[must_use]
+    pub fn with_password(self, password: &str) -> Self {
+        Self { login: self.login.set_password(password), ..self }
     }
 
     /// Keeps the entries within `limit` bytes, instead of [`DEFAULT_LIMIT`]. Those that were used
-    /// longest ago make room, and a longer answer is refused unread, except over TLS.
+    /// longest ago make room, and a longer answer is refused unread.
     #[must_use]
     pub fn with_limit(self, limit: u64) -> Self {
         Self { limit, ..self }
@@ -143,14 +140,14 @@ impl RedisStore {
         answer.map_err(|reason| self.blame(reason))
     }
 
-    /// The client's own timeouts bound neither the search for a host's address nor an answer that
+    /// A socket's own timeouts bound neither the search for a host's address nor an answer that
     /// trickles in, so it works on a thread that we can walk away from.
     fn exchange(&self, request: Pipeline) -> Result<Option<Bytes>, String> {
         if !fork::may_start_threads() {
             return Err("it cannot be asked in the child of a vfork".into());
         }
         let Self { timeout, most_idle, limit, .. } = *self;
-        let (client, idle) = (self.client.clone(), Arc::clone(&self.idle));
+        let (route, login, idle) = (self.route.clone(), self.login.clone(), Arc::clone(&self.idle));
         let converse = move || -> RedisResult<Option<Bytes>> {
             let generation = fork::generation();
             let kept = idle.lock().pop().filter(|(owner, _)| *owner == generation);
@@ -160,7 +157,7 @@ impl RedisStore {
             // Servers close connections that have been idle, and both requests bear repeating.
             let (connection, answers) = match kept.map(|(_, connection)| send(connection)) {
                 Some(Ok(answered)) => answered,
-                _ => send(Connection::open(&client, timeout)?)?,
+                _ => send(Connection::open(&route, &login, timeout)?)?,
             };
             let mut idle = idle.lock();
             if idle.len() < most_idle {
@@ -180,7 +177,7 @@ impl RedisStore {
     }
 
     fn blame(&self, reason: String) -> CacheError {
-        CacheError::Server { address: self.client.get_connection_info().addr().to_string(), reason }
+        CacheError::Server { address: self.address.clone(), reason }
     }
 }
 
@@ -211,8 +208,7 @@ impl Store for RedisStore {
 
 impl std::fmt::Debug for RedisStore {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let address = self.client.get_connection_info().addr().to_string();
-        f.debug_struct("RedisStore").field("address", &address).finish_non_exhaustive()
+        f.debug_struct("RedisStore").field("address", &self.address).finish_non_exhaustive()
     }
 }
 

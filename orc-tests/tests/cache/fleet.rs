@@ -29,6 +29,45 @@ fn a_second_process_compiles_nothing() {
 }
 
 #[test]
+fn tls_checks_the_server_and_has_the_same_limit() {
+    let fixture = program();
+    for name in ["server", "stranger"] {
+        // Not a step of the build, whose products are kept for longer than these are valid.
+        let made = fixture.sh(&format!(
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
+             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE \
+             -keyout {name}.key -out {name}.pem"
+        ));
+        assert!(made.status.success(), "{made}");
+    }
+    let [pem, private] =
+        ["server.pem", "server.key"].map(|it| fixture.path(it).display().to_string());
+    let files = ["--tls-cert-file", &pem, "--tls-key-file", &private];
+    let ports = ["--port", "0", "--tls-port", "PORT", "--tls-auth-clients", "no"];
+    let server = Server::start(&[&files[..], &ports].concat());
+    let url = server.url().replace("redis:", "rediss:");
+    let run_trusting = |name: &str, options: &str| {
+        let variables = format!("-u SSL_CERT_DIR SSL_CERT_FILE={name}.pem {}", key());
+        run(&fixture, &variables, &format!("{options} {INPUTS}"))
+    };
+    let cache = format!("--cache {url}");
+    run_trusting("server", &cache).exits(0, PRINTED);
+    assert_warm(&run_trusting("server", &cache));
+
+    for (name, options, cause) in [
+        ("server", format!("{cache} --cache-limit 10"), "the limit is 10"),
+        ("server", cache.replace("127.0.0.1", "localhost"), "not valid for name"),
+        ("stranger", cache.clone(), "invalid peer certificate"),
+    ] {
+        let outcome = run_trusting(name, &options);
+        outcome.exits(0, PRINTED);
+        assert!(count(&outcome, "hits") == 0 && outcome.stderr.contains(cause), "{outcome}");
+    }
+    run_trusting("absent", &cache).refuses(&["no certificate to trust", "absent.pem"]);
+    run_trusting("server", &format!("{cache}/#insecure")).refuses(&["#insecure"]);
+}
+
+#[test]
 fn a_server_needs_a_good_key() {
     let (server, fixture) = (Server::start(&[]), program());
     let arguments = format!("--cache {} {INPUTS}", server.url());

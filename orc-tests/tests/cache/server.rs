@@ -29,6 +29,7 @@ fn listener() -> (TcpListener, u16) {
 }
 
 impl Server {
+    /// Among the `options`, `PORT` stands for the server's.
     pub(crate) fn start(options: &[&str]) -> Self {
         // Another process can take the port before the server does.
         let mut attempts =
@@ -43,7 +44,11 @@ impl Server {
             .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
             .args(["--requirepass", PASSWORD, "--logfile", "log"])
             .current_dir(&directory)
-            .args(options)
+            .args(
+                options
+                    .iter()
+                    .map(|it| if *it == "PORT" { port.to_string() } else { it.to_string() }),
+            )
             .stdin(Stdio::null())
             .spawn()
             .expect("redis-server should be installed");

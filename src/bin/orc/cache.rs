@@ -86,8 +86,7 @@ fn on_server(url: &str, limit: u64) -> Result<Cache> {
     // An editor ends a file with a newline, and a shell drops that from a variable.
     let mut store = RedisStore::new(url, Secret::new(key.trim_ascii())?)?.with_limit(limit);
     if let Some(password) = variable("ORC_CACHE_PASSWORD") {
-        store =
-            store.with_password(password.to_str().context("$ORC_CACHE_PASSWORD is not text")?)?;
+        store = store.with_password(password.to_str().context("$ORC_CACHE_PASSWORD is not text")?);
     }
     // The descriptors are the program's, to close or to reuse.
     Ok(store.with_idle_connections(0).into())

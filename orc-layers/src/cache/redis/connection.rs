@@ -1,25 +1,33 @@
 //! A connection whose answers are bounded.
 //!
 //! The client's own reads for as long as a server goes on sending, and lends no socket. So we hold
-//! the socket, and leave it the encoding, the parsing and TLS.
+//! the socket, and leave it the encoding and the parsing.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use redis::{Client, ConnectionAddr, Pipeline, RedisResult, Value};
+use redis::{ConnectionAddr, Pipeline, RedisConnectionInfo, RedisResult, Value};
+
+#[cfg(feature = "redis-tls")]
+use super::tls::Tls;
 
 /// Room for any number or message.
 const LONGEST_LINE: u64 = 64 << 10;
 
-pub(super) trait Socket: Read + Write + Send {}
+trait Socket: Read + Write + Send {}
 
 impl<S: Read + Write + Send> Socket for S {}
 
-pub(super) enum Connection {
-    Plain(BufReader<Box<dyn Socket>>),
-    Encrypted(Box<redis::Connection>),
+/// The way to a server.
+#[derive(Clone)]
+pub(super) enum Route {
+    Tcp(String, u16),
+    #[cfg(feature = "redis-tls")]
+    Tls(String, u16, Tls),
+    Unix(PathBuf),
 }
 
 /// Gives any kind of socket its `timeout`.
@@ -28,43 +36,61 @@ macro_rules! with_timeout {
         let socket = $socket;
         socket.set_read_timeout(Some($timeout))?;
         socket.set_write_timeout(Some($timeout))?;
-        Box::new(socket)
+        socket
     }};
 }
 
+impl Route {
+    /// The way to `address`, or why there is none.
+    pub(super) fn to(address: &ConnectionAddr) -> Result<Self, String> {
+        match address.clone() {
+            ConnectionAddr::Tcp(host, port) => Ok(Self::Tcp(host, port)),
+            #[cfg(feature = "redis-tls")]
+            ConnectionAddr::TcpTls { host, port, insecure: false, .. } => {
+                Tls::new(&host).map(|tls| Self::Tls(host, port, tls))
+            }
+            ConnectionAddr::Unix(path) => Ok(Self::Unix(path)),
+            _ => Err("TLS needs the feature `redis-tls`, and cannot be `#insecure`".into()),
+        }
+    }
+
+    fn connect(&self, timeout: Duration) -> io::Result<Box<dyn Socket>> {
+        let tcp = |host, port| io::Result::Ok(with_timeout!(dial(host, port, timeout)?, timeout));
+        Ok(match self {
+            Self::Tcp(host, port) => Box::new(tcp(host, *port)?),
+            #[cfg(feature = "redis-tls")]
+            Self::Tls(host, port, tls) => Box::new(tls.over(tcp(host, *port)?)?),
+            Self::Unix(path) => Box::new(with_timeout!(UnixStream::connect(path)?, timeout)),
+        })
+    }
+}
+
+pub(super) struct Connection(BufReader<Box<dyn Socket>>);
+
 impl Connection {
     /// Connects and logs in. No single wait on the socket is longer than `timeout`.
-    pub(super) fn open(client: &Client, timeout: Duration) -> RedisResult<Self> {
-        let info = client.get_connection_info();
-        let socket: Box<dyn Socket> = match info.addr() {
-            ConnectionAddr::Tcp(host, port) => with_timeout!(dial(host, *port, timeout)?, timeout),
-            ConnectionAddr::Unix(path) => with_timeout!(UnixStream::connect(path)?, timeout),
-            _ => {
-                let connection = client.get_connection_with_timeout(timeout)?;
-                return Ok(Self::Encrypted(with_timeout!(connection, timeout)));
-            }
-        };
-        let (settings, mut login) = (info.redis_settings(), Pipeline::new());
+    pub(super) fn open(
+        route: &Route,
+        settings: &RedisConnectionInfo,
+        timeout: Duration,
+    ) -> RedisResult<Self> {
+        let mut login = Pipeline::new();
         if let Some(password) = settings.password() {
             login.cmd("AUTH").arg(settings.username()).arg(password);
         }
         if settings.db() != 0 {
             login.cmd("SELECT").arg(settings.db());
         }
-        let mut connection = Self::Plain(BufReader::new(socket));
+        let mut connection = Self(BufReader::new(route.connect(timeout)?));
         connection.ask(&login, 0)?.into_iter().try_for_each(|it| it.extract_error().map(drop))?;
         Ok(connection)
     }
 
     /// An answer for each command, of which none is a list or a string of more than `limit` bytes.
     pub(super) fn ask(&mut self, request: &Pipeline, limit: u64) -> RedisResult<Vec<Value>> {
-        match self {
-            Self::Plain(socket) => {
-                socket.get_mut().write_all(&request.get_packed_pipeline())?;
-                request.cmd_iter().map(|_| read_answer(socket, limit)).collect()
-            }
-            Self::Encrypted(connection) => request.query(&mut **connection),
-        }
+        self.0.get_mut().write_all(&request.get_packed_pipeline())?;
+        self.0.get_mut().flush()?;
+        request.cmd_iter().map(|_| read_answer(&mut self.0, limit)).collect()
     }
 }
 
