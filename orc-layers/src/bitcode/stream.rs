@@ -132,6 +132,17 @@ impl<'a> Stream<'a> {
         None
     }
 
+    /// Passes over `count` such numbers, by counting the chunks that end one.
+    fn skip_variable(&mut self, width: u32, mut count: u64) -> Option<()> {
+        let most = u64::BITS / width;
+        let marks = (1..=most).fold(0, |marks, chunk| marks | 1u64 << (chunk * width - 1));
+        while count > 0 {
+            let chunks = count.min(most.into()) as u32;
+            count -= u64::from(chunks - (self.fixed(chunks * width)? & marks).count_ones());
+        }
+        Some(())
+    }
+
     fn field(&mut self, field: Field) -> Option<u64> {
         match field {
             Field::Literal(value) => Some(value),
@@ -214,7 +225,10 @@ impl<'a> Stream<'a> {
     fn record(&mut self, start: u64, fields: &[Field], element: Option<Field>) -> Option<Record> {
         let (&code, fields) = fields.split_first()?;
         let code = self.field(code)?;
-        let first = fields.iter().map(|&field| self.field(field)).collect::<Option<_>>()?;
+        let mut first = SmallVec::new();
+        for &field in fields {
+            first.push(self.field(field)?);
+        }
         let length = if element.is_some() { self.variable(6)? } else { 0 };
         let element = element.unwrap_or(Field::Fixed(8));
         let rest = Array { start: self.position()?, length, element };
@@ -223,7 +237,7 @@ impl<'a> Stream<'a> {
             Field::Literal(_) => None,
             Field::Fixed(width) => self.seek(after(width)?),
             Field::Char6 => self.seek(after(6)?),
-            Field::Variable(width) => (0..length).try_for_each(|_| self.variable(width).map(drop)),
+            Field::Variable(width) => self.skip_variable(width, length),
         }?;
         Some(Record { code, start, end: self.position()?, first, rest })
     }
@@ -238,13 +252,48 @@ impl<'a> Stream<'a> {
         record.first.iter().copied().chain(self.elements(record.rest))
     }
 
-    /// Fills the start of `bytes` with the low byte of each element.
+    /// Fills the start of `bytes` with the elements, if they are written as LLVM writes a string.
     pub(super) fn read_bytes(&mut self, array: Array, bytes: &mut [u8]) -> Option<()> {
         let bytes = bytes.get_mut(..array.length as usize)?;
         self.seek(array.start)?;
-        if array.element == Field::Fixed(8) {
-            return self.bits.read_bytes(bytes).ok();
+        match array.element {
+            Field::Fixed(8) => self.bits.read_bytes(bytes).ok(),
+            Field::Fixed(7) => self.unpack::<7>(bytes, |it| it),
+            Field::Char6 => self.unpack::<6>(bytes, |it| CHAR6[usize::from(it)]),
+            Field::Variable(6) => self.unpack_variable(bytes),
+            _ => None,
         }
-        bytes.iter_mut().try_for_each(|byte| self.field(array.element).map(|it| *byte = it as u8))
+    }
+
+    /// The same as [`variable`](Self::variable) for each byte, but with ten chunks to a read.
+    fn unpack_variable(&mut self, bytes: &mut [u8]) -> Option<()> {
+        let (mut filled, mut value, mut shift) = (0, 0, 0);
+        while filled < bytes.len() {
+            let chunks = (bytes.len() - filled).min(10) as u32;
+            let bits = self.fixed(chunks * 6)?;
+            for chunk in (0..chunks).map(|index| bits >> (index * 6)) {
+                value |= (chunk & 0x1f).checked_shl(shift)?;
+                bytes[filled] = value as u8;
+                let is_last = chunk & 0x20 == 0;
+                filled += usize::from(is_last);
+                (value, shift) = if is_last { (0, 0) } else { (value, shift + 5) };
+            }
+        }
+        Some(())
+    }
+
+    /// Reads eight narrow characters at a time, which is several times as fast as one.
+    fn unpack<const WIDTH: u32>(
+        &mut self,
+        bytes: &mut [u8],
+        decode: impl Fn(u8) -> u8,
+    ) -> Option<()> {
+        for group in bytes.chunks_mut(8) {
+            let bits = self.fixed(WIDTH * group.len() as u32)?;
+            for (byte, index) in group.iter_mut().zip(0..) {
+                *byte = decode((bits >> (index * WIDTH)) as u8 & ((1 << WIDTH) - 1));
+            }
+        }
+        Some(())
     }
 }

@@ -92,6 +92,8 @@ impl Survey {
                 block::TYPES if types.is_none() => {
                     let table = types.insert(read_types(&mut stream, &mut inner)?);
                     let lengths = table.iter().filter_map(|it| it.large_length());
+                    // A byte takes six bits or more, so a longer array can only be zeros.
+                    let lengths = lengths.filter(|&it| it <= bitcode.len() as u64 * 8 / 6);
                     is_worthwhile(lengths.fold(0, u64::saturating_add)).then_some(())?;
                 }
                 block::CONSTANTS if found.is_none() => {
