@@ -5,6 +5,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use orc_core::process::prefer_huge_pages;
 use orc_core::{Architecture, Bytes, Error, Name, Object, Result};
 #[cfg(feature = "llvm")]
 use orc_layers::Module;
@@ -140,6 +141,9 @@ fn read_unless_library(path: &Path) -> std::io::Result<Vec<u8>> {
     let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::with_capacity(HEADER));
     (&mut file).take(HEADER as u64).read_to_end(&mut bytes)?;
     if !matches!(FileKind::of(&bytes), Some(FileKind::SharedLibrary)) {
+        let rest = (file.metadata()?.len() as usize).saturating_sub(bytes.len());
+        bytes.try_reserve_exact(rest)?;
+        prefer_huge_pages(bytes.spare_capacity_mut());
         file.read_to_end(&mut bytes)?;
     }
     Ok(bytes)

@@ -22,6 +22,8 @@ mod executor;
 #[allow(unsafe_code)]
 pub mod fork;
 mod generator;
+#[allow(unsafe_code)]
+mod huge_pages;
 mod layer;
 #[allow(unsafe_code)]
 mod lazy;

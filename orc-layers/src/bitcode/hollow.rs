@@ -16,7 +16,8 @@ use std::io::Cursor;
 use std::ops::Range;
 
 use bitstream_io::{BitWrite, BitWriter, LittleEndian};
-use memmap2::{MmapMut, MmapOptions};
+use memmap2::MmapMut;
+use orc_core::process::prefer_huge_pages;
 
 use super::WRAPPER_MAGIC;
 use super::stream::{END_BLOCK, ENTER_BLOCK, Stream, UNABBREVIATED, WORD};
@@ -39,11 +40,11 @@ pub(super) struct Arrays<'a> {
 }
 
 impl Arrays<'_> {
-    /// Decodes one at a time. `None` stands for one that there is no memory for.
+    /// Decodes one at a time. `None` stands for one that is damaged, or that there is no memory for.
     pub(super) fn decode(&self) -> impl Iterator<Item = Option<MmapMut>> {
         self.records.iter().map(|array| {
-            let length = array.length as usize;
-            let mut bytes = MmapOptions::new().len(length).populate().map_anon().ok()?;
+            let mut bytes = MmapMut::map_anon(array.length as usize).ok()?;
+            prefer_huge_pages(&mut bytes);
             Stream::new(self.bitcode).read_bytes(array.elements, &mut bytes)?;
             Some(bytes)
         })
@@ -155,7 +156,7 @@ mod tests {
                 file[at] ^= if random.bool() { 1 << random.u8(..8) } else { random.u8(..) };
             }
             if let Some((copy, arrays)) = hollow_out(&file) {
-                let decoded: usize = arrays.decode().map(|array| array.unwrap().len()).sum();
+                let decoded: usize = arrays.decode().flatten().map(|array| array.len()).sum();
                 assert!(copy.len() == file.len() && decoded <= 8 * file.len());
                 accepted += 1;
             }

@@ -15,6 +15,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
+use orc_core::process::prefer_huge_pages;
 use orc_core::{BoxError, Bytes};
 use rustix::process::{Resource, geteuid, getrlimit};
 
@@ -143,6 +144,7 @@ impl DirectoryStore {
             return Err(ErrorKind::FileTooLarge.into());
         }
         let mut bytes = vec![0; metadata.len() as usize];
+        prefer_huge_pages(&mut bytes);
         file.read_exact_at(&mut bytes, 0)?;
         // A directory that is read-only serves just as well.
         let _ = file.set_modified(SystemTime::now());

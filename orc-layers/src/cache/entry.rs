@@ -11,6 +11,7 @@
 //! use under any other.
 
 use orc_core::Bytes;
+use orc_core::process::prefer_huge_pages;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -47,6 +48,7 @@ pub(super) fn seal(
     let lengths: Vec<_> = objects.iter().map(Bytes::len).collect();
     let mut sealed = postcard::to_extend(&(note, &lengths), header)?;
     sealed.reserve_exact(lengths.iter().sum());
+    prefer_huge_pages(sealed.spare_capacity_mut());
     objects.iter().for_each(|object| sealed.extend_from_slice(object));
     let seal = seal_of(&sealed[body_at..], key, secret);
     sealed[body_at - blake3::OUT_LEN..body_at].copy_from_slice(seal.as_bytes());

@@ -1,5 +1,6 @@
 //! Copying sections into the image, and applying their relocations.
 
+use orc_core::process::prefer_huge_pages;
 use orc_core::{Address, Segment};
 
 use super::Link;
@@ -13,6 +14,7 @@ impl Link {
         let input = &self.input;
         let mut linkage = Linkage::new(self);
         let mut image = Vec::with_capacity(self.layout.image_size);
+        prefer_huge_pages(image.spare_capacity_mut());
         for &(_, index) in &self.layout.order {
             let section = &input.sections[index as usize];
             if section.is_zeros() {
