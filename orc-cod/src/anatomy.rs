@@ -9,10 +9,15 @@ use orc_core::{Declaration, Name, Result, Set};
 use orc_layers::extract::{Entry, GlobalId, GlobalKind, Linkage, Outline};
 
 use crate::groups::Groups;
-use crate::source::Lease;
+use crate::lease::Lease;
 
 /// The most that the address of a stub can be relied on for.
 const STUB_ALIGNMENT: u32 = 4;
+
+/// The fewest instructions of an [interpreter](crate::worn).
+const INTERPRETER: usize = 2000;
+/// Each that readers may forget can cost another reader, which reads them all.
+const MOST_INTERPRETERS: usize = 4;
 
 /// Assembly with one of these gives names a meaning for the rest of its own object.
 const SCOPED_DIRECTIVES: [&str; 8] =
@@ -59,7 +64,7 @@ pub(crate) fn is_indivisible(outline: &Outline, symbols: &[Declaration]) -> bool
 }
 
 impl Anatomy {
-    /// Reads no function but those of the principal piece.
+    /// Reads no function but those of the principal piece, and those that opening has read.
     pub(crate) fn of(lease: &Lease<'_>) -> Result<Self> {
         let outline = &lease.source.outline;
         let mut anatomy = Self {
@@ -70,7 +75,7 @@ impl Anatomy {
         let assembly = String::from_utf8_lossy(&outline.assembly);
         let words: HashSet<_> =
             assembly.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c)).collect();
-        let mut anchored = Vec::new();
+        let (mut anchored, mut interpreters) = (Vec::new(), Vec::new());
         for id in outline.ids().filter(|&id| is_defined(&outline[id])) {
             let entry = &outline[id];
             anatomy.groups.join(id, entry.leader.unwrap_or(id));
@@ -85,6 +90,9 @@ impl Anatomy {
             }
             let contents = lease.contents(id)?;
             contents.ties.iter().for_each(|&function| anatomy.groups.join(id, function));
+            if interpreters.len() < MOST_INTERPRETERS {
+                interpreters.extend(interpreter_of(lease, id)?.map(|function| [id, function]));
+            }
             let defined = contents.references.iter().filter(|&&it| is_defined(&outline[it]));
             match (entry.kind, &*entry.name) {
                 (GlobalKind::Alias { .. } | GlobalKind::Indirect, _) => {
@@ -103,6 +111,7 @@ impl Anatomy {
                 is_local && !contents.ties.is_empty() && entry.section.is_empty();
             anchored.extend((!is_function(entry) && !is_table_of_labels).then_some(id));
         }
+        lease.source.set_interpreters(interpreters.into_flattened());
         anatomy.anchor(lease, anchored)?;
         Ok(anatomy)
     }
@@ -128,6 +137,19 @@ impl Anatomy {
     pub(crate) fn is_principal(&self, id: GlobalId) -> bool {
         self.is_principal[id.index()]
     }
+}
+
+/// The large function whose labels `table` holds, if neither shares any with a third.
+fn interpreter_of(lease: &Lease<'_>, table: GlobalId) -> Result<Option<GlobalId>> {
+    let kind = lease.source.outline[table].kind;
+    let (GlobalKind::Constant | GlobalKind::Variable, &[function]) =
+        (kind, &*lease.contents(table)?.ties)
+    else {
+        return Ok(None);
+    };
+    let contents = lease.contents(function)?;
+    let is_alone = contents.ties.iter().all(|id| [table, function].contains(id));
+    Ok((is_alone && contents.instructions >= INTERPRETER).then_some(function))
 }
 
 fn needs_own_address(function: &Entry) -> bool {

@@ -31,6 +31,7 @@ mod handlers;
 mod layout;
 #[allow(unsafe_code)]
 mod lazy;
+mod lease;
 mod library;
 mod names;
 mod piece;
@@ -41,6 +42,7 @@ mod source;
 #[allow(unsafe_code)]
 mod specialize;
 mod split;
+mod worn;
 
 pub use closure::Variables;
 pub use lazy::{LazyLayer, LazyOptions, Tiers};

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use orc_core::Result;
 use orc_layers::extract::{Form, GlobalId, GlobalKind, Inlining, Linkage};
 
-use crate::source::Lease;
+use crate::lease::Lease;
 
 /// LLVM inlines up to some fifty operations, and simplifies a callee first.
 pub(crate) const SMALL_CALLEE: usize = 70;
@@ -95,11 +95,13 @@ struct Inliner<'a> {
 impl Inliner<'_> {
     /// How many operations a call of `id` will become, unless there is no use in showing it.
     fn size(&mut self, id: GlobalId, depth: usize) -> Result<Option<usize>> {
-        let outline = &self.lease.source.outline;
+        let (source, outline) = (self.lease.source, &self.lease.source.outline);
         let entry = &outline[id];
         let limit = match (entry.inlining, self.limit) {
             (Inlining::Always, _) => None,
-            (Inlining::Allowed | Inlining::Expected, Some(limit)) => Some(limit(id)),
+            (Inlining::Allowed | Inlining::Expected, Some(limit)) if !source.is_giant(id) => {
+                Some(limit(id))
+            }
             _ => return Ok(None),
         };
         if !matches!(entry.linkage, Linkage::Local | Linkage::Exact | Linkage::Template) {

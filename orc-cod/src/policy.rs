@@ -4,7 +4,7 @@ use orc_core::Name;
 use orc_layers::extract::{Contents, GlobalId};
 
 use crate::lazy::LazyModule;
-use crate::source::Lease;
+use crate::lease::Lease;
 
 /// A piece has a fixed cost of about twenty instructions, so only functions of up to this many are
 /// worth a gamble.
@@ -51,6 +51,10 @@ impl<'a> LazyFunction<'a> {
     /// Whether it has been compiled, or is about to be.
     pub fn is_taken(&self) -> bool {
         self.module.is_taken(self.id)
+    }
+
+    fn is_tiny(&self) -> bool {
+        !self.lease.source.is_giant(self.id) && self.instructions() <= TINY
     }
 
     /// A body that cannot be read fails when it is compiled.
@@ -140,7 +144,7 @@ impl Partitioner for LikelyCallees {
         const LIKELY: f32 = 0.5;
         if request.is_ahead {
             let next = request.function.following().take(MOST_ADDED);
-            return Partition::With(next.take_while(|it| it.instructions() <= TINY).collect());
+            return Partition::With(next.take_while(LazyFunction::is_tiny).collect());
         }
         let mut chosen: Vec<LazyFunction<'a>> = Vec::new();
         let mut callers = vec![(request.function, 1.0)];
@@ -148,11 +152,7 @@ impl Partitioner for LikelyCallees {
             for (callee, chance) in caller.callees() {
                 let is_new = !callee.is_taken() && chosen.iter().all(|other| other.id != callee.id);
                 let chance = chance * reached;
-                if is_new
-                    && chosen.len() < MOST_ADDED
-                    && chance >= LIKELY
-                    && callee.instructions() <= TINY
-                {
+                if is_new && chosen.len() < MOST_ADDED && chance >= LIKELY && callee.is_tiny() {
                     chosen.push(callee);
                     callers.push((callee, chance));
                 }

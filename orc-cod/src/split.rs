@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use orc_core::process::spawn_deaf;
+use orc_core::process::{Thread, spawn_deaf};
 use orc_core::{Cost, Layer, Responsibility, Result, fork};
 use orc_layers::Module;
 use orc_layers::cache::CacheLayer;
@@ -15,10 +15,11 @@ use crate::anatomy::{Anatomy, is_defined, is_indivisible};
 use crate::groups::Groups;
 use crate::handlers;
 use crate::layout::Layout;
+use crate::lease::Lease;
 use crate::names::Tag;
 use crate::piece::{Piece, SMALL_CALLEE};
 use crate::recording::Recording;
-use crate::source::{Lease, Source};
+use crate::source::Source;
 
 /// A thread must open the bitcode for itself, which pays only if it reads this many instructions.
 const WORTH_A_READER: usize = 25_000;
@@ -26,7 +27,7 @@ const WORTH_A_READER: usize = 25_000;
 const FUNCTIONS_WORTH_A_READER: usize = 16;
 
 /// A thread holds all of a piece's IR and code, so this bounds its memory. One function may be larger.
-const LARGEST_PIECE: usize = 8000;
+const LARGEST_PIECE: usize = 4000;
 
 /// The settings of a [`SplitLayer`].
 #[derive(Clone, Copy, Debug)]
@@ -155,24 +156,34 @@ fn definitions<'a>(lease: &Lease<'a>) -> impl Iterator<Item = GlobalId> + use<'a
     outline.ids().filter(|&id| is_defined(&outline[id]))
 }
 
-/// Has all but the first of `shares` of the functions read on threads of their own, each from its
-/// end until it meets [`study`]. Nothing waits for them: what they have not read is read there.
+/// Has `shares` of the functions read on threads of their own, each from its end until it meets what
+/// is known. [`study`] reads the first share meanwhile, and whatever else is left.
+///
+/// With debug information, every share has a thread and is waited for. All that is read then stays
+/// in memory until its reader goes, and glibc gives what a thread has freed to no other while it lives.
 fn read_ahead(source: &Arc<Source>, shares: usize) {
     let outline = &source.outline;
     let has_body =
         |&id: &GlobalId| outline[id].kind == GlobalKind::Function && is_defined(&outline[id]);
     let functions: Vec<_> = outline.ids().filter(has_body).collect();
     let shares = shares.min(functions.len() / FUNCTIONS_WORTH_A_READER);
-    for share in (2..=shares).filter(|_| fork::may_start_threads()) {
+    let start = |share| {
         let (source, unread) =
             (Arc::clone(source), functions[..functions.len() * share / shares].to_vec());
         let read = move || {
             let lease = source.lease();
             let is_new = |id| source.known_contents(id).is_none() && skim(&lease, id).is_ok();
             unread.into_iter().rev().all(is_new);
+            if source.outline.has_debug_info {
+                lease.discard();
+            }
         };
-        let _ = spawn_deaf("orc-reader", move || _ = orc_layers::process::dispensable(read));
-    }
+        spawn_deaf("orc-reader", move || _ = orc_layers::process::dispensable(read)).ok()
+    };
+    let first = if outline.has_debug_info { 1 } else { 2 };
+    let threads: Vec<_> =
+        (first..=shares).filter(|_| fork::may_start_threads()).filter_map(start).collect();
+    threads.into_iter().filter(|_| outline.has_debug_info).for_each(Thread::join);
 }
 
 /// Reads a definition without keeping it, so that the whole module is never in memory. One that is a
@@ -278,8 +289,8 @@ impl Plan {
     fn hand_out(self: Arc<Self>, all: Responsibility, next: Arc<dyn Layer<Module>>) -> Result<()> {
         let plan = Arc::clone(&self);
         let compile = move |index, part: Responsibility| {
-            let lease = plan.source.lease();
-            match plan.extract(&lease, index) {
+            let mut lease = plan.source.lease();
+            match plan.extract(&mut lease, index) {
                 Ok(piece) => next.emit(part, piece),
                 Err(error) => part.fail(error),
             }
@@ -290,8 +301,8 @@ impl Plan {
     fn record(self: Arc<Self>, all: Responsibility, recording: Arc<Recording>) -> Result<()> {
         let plan = Arc::clone(&self);
         let compile = move |index, part| {
-            let lease = plan.source.lease();
-            recording.emit(Some(&plan.layout), (index, plan.extract(&lease, index)), part);
+            let mut lease = plan.source.lease();
+            recording.emit(Some(&plan.layout), (index, plan.extract(&mut lease, index)), part);
         };
         let wanted = compile.clone();
         let left_out =
@@ -301,7 +312,7 @@ impl Plan {
         Ok(())
     }
 
-    fn extract(&self, lease: &Lease<'_>, index: usize) -> Result<Module> {
+    fn extract(&self, lease: &mut Lease<'_>, index: usize) -> Result<Module> {
         let (piece, tag) = (&self.pieces[index], &self.layout.tag);
         let form = |id| match self.shared.contains(&id) {
             _ if !piece.defines(id) => piece.form_of_stranger(lease, id),
@@ -314,6 +325,9 @@ impl Plan {
         let prelude = (index == 0).then(|| handlers::forwarders(&self.source.outline, tag));
         (recipe.suffix, recipe.is_principal) = (&suffix, index == 0);
         recipe.prelude = prelude.as_deref().unwrap_or_default();
-        lease.copy(&recipe)
+        let extracted = lease.copy(&recipe)?;
+        piece.templates.iter().try_for_each(|&id| lease.unload(id))?;
+        lease.hand_back();
+        Ok(extracted)
     }
 }

@@ -1,11 +1,13 @@
 //! Bitcode that has yet to be parsed.
 
+mod bodies;
 mod hollow;
 mod stream;
 mod survey;
 
 use std::cell::Cell;
 
+pub(crate) use bodies::body_sizes;
 use orc_core::{Bytes, Name};
 
 use crate::Error;

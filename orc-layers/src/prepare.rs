@@ -88,7 +88,7 @@ fn check_cpus(ir: Ir<'_>, machine: &Machine) -> Result<(), Error> {
     Ok(())
 }
 
-/// Makes the code work at any address and at any distance from what it uses.
+/// Makes the code work at any address, and at any distance from what is not marked as near.
 ///
 /// This comes last: the verifier would object to a hidden symbol that is not `dso_local`, though
 /// the code generator does just what that asks.
@@ -108,7 +108,8 @@ pub(crate) fn make_position_independent(ir: Ir<'_>) {
             // A strong definition never gives way, so only that is sure to be near. Saying so
             // costs a second symbol, which is wasted unless the module refers to it.
             let strong = global.is_emitted() && global.linkage() == LLVMExternalLinkage;
-            global.set_dso_local(strong && global.kind() != Kind::Indirect && global.is_used());
+            let is_own = strong && global.kind() != Kind::Indirect && global.is_used();
+            global.set_dso_local(is_own || global.is_marked_near());
         }
     }
 }

@@ -14,6 +14,7 @@ mod fixture;
 mod outcome;
 mod program;
 pub mod real;
+mod scattered;
 mod target;
 
 use std::path::{Path, PathBuf};
@@ -23,6 +24,7 @@ pub use cargo::{build, build_binary, executor_command, orc_run, own_file};
 pub use fixture::Fixture;
 pub use outcome::{Outcome, Run};
 pub use program::{Compiler, Form, Program};
+pub use scattered::Scattered;
 pub use target::{TARGET, Target};
 
 /// What `directory` holds, sorted by name.

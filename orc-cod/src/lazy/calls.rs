@@ -11,8 +11,8 @@ use orc_layers::Module;
 use orc_layers::extract::{self, GlobalId, Linkage, Via};
 
 use super::LazyModule;
+use crate::lease::Lease;
 use crate::piece::Piece;
-use crate::source::Lease;
 
 /// A quicker way to a function than its stub.
 #[derive(Clone, Copy)]

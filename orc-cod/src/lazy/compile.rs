@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use orc_core::{Declaration, Error, Flags, Interface, Name, Responsibility, Result};
 use orc_layers::Module;
-use orc_layers::extract::{Form, GlobalId, GlobalKind, Linkage, Recipe};
+use orc_layers::extract::{Form, GlobalId, GlobalKind, Linkage, Recipe, Strength};
 
 use super::LazyModule;
 use super::calls::Route;
 use crate::anatomy::is_function;
+use crate::lease::Lease;
 use crate::names::with_suffix;
 use crate::piece::{Piece, SMALL_CALLEE};
-use crate::source::Lease;
 use crate::{LazyFunction, MoveUp, Partition, Request};
 
 /// A callee that has been hot itself is shown to the inliner up to this size.
@@ -108,6 +108,17 @@ impl LazyModule {
         }
     }
 
+    /// Whether a piece may count on lying near the variable `id`, as it would have in one object.
+    /// Memory there can run out, so this is only for pieces that are compiled again if they fail.
+    fn is_near(&self, id: GlobalId, reason: Reason) -> bool {
+        let entry = &self.source.outline[id];
+        (reason == Reason::Called || reason.is_speculative())
+            && !self.has_failed.load(Relaxed)
+            && (entry.linkage == Linkage::Local || entry.strength == Strength::Strong)
+            && entry.section.is_empty()
+            && self.anatomy.is_principal(id)
+    }
+
     pub(super) fn functions_among(&self, members: &[GlobalId]) -> impl Iterator<Item = GlobalId> {
         members.iter().filter_map(|&id| self.function_behind(id))
     }
@@ -160,12 +171,14 @@ impl Job {
 
     fn compile(mut self, mut responsibility: Responsibility) {
         let module = Arc::clone(&self.module);
-        let lease = module.source.lease();
+        let mut lease = module.source.lease();
         if let Some(shelf) = &module.shelf {
-            let object = self.recall_or_compile(shelf, &lease, &mut responsibility);
+            let object = self.recall_or_compile(shelf, &mut lease, &mut responsibility);
             return shelf.last_tier.link(responsibility, object);
         }
-        match (self.extract(&lease, &mut responsibility), &module.layer.options.tiers) {
+        let extract = self.extract(&lease, &mut responsibility);
+        lease.hand_back();
+        match (extract, &module.layer.options.tiers) {
             (Ok(Extract { piece, tier: Tier::First, .. }), Some(tiers)) => {
                 tiers.first.emit(responsibility, piece);
             }
@@ -213,17 +226,10 @@ impl Job {
         };
         let suffix = |id| module.tag.suffix(outline, id);
         let mut recipe = Recipe::new(&piece.members, &form);
-        recipe.suffix = &suffix;
+        let is_near = |id| tier == Tier::Last && module.is_near(id, reason);
+        (recipe.suffix, recipe.is_near) = (&suffix, &is_near);
         let mut extracted = lease.copy(&recipe)?;
-        // Those that were read only to learn their size may never be called, or not on this thread.
-        for &member in &piece.members {
-            for call in &lease.contents(member)?.calls {
-                let known = module.source.known_contents(call.callee);
-                if known.is_some_and(|it| it.instructions > LARGE_CALLEE) {
-                    lease.unload(call.callee)?;
-                }
-            }
-        }
+        unload_callees(lease, &piece, tier)?;
 
         let (mut counted, mut routes) = (Vec::new(), Vec::new());
         if tier == Tier::First {
@@ -336,6 +342,20 @@ impl Job {
             _ => MoveUp::AtOnce,
         })
     }
+}
+
+/// Frees the bodies that were read for the sake of `piece`, and may never be called, or not on this
+/// thread. Only in the first tier does reading a small one again cost much beside compiling it.
+fn unload_callees(lease: &Lease<'_>, piece: &Piece, tier: Tier) -> Result<()> {
+    for &caller in piece.members.iter().chain(&piece.templates) {
+        for call in &lease.contents(caller)?.calls {
+            let known = lease.source.known_contents(call.callee);
+            if known.is_some_and(|it| tier == Tier::Last || it.instructions > LARGE_CALLEE) {
+                lease.unload(call.callee)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Whether a definition shares no labels with another.

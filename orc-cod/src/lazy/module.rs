@@ -35,6 +35,8 @@ pub(crate) struct LazyModule {
     states: Vec<State>,
     by_name: OnceLock<HashMap<Name, GlobalId>>,
     stubs: OnceLock<Box<dyn Stubs>>,
+    /// Whether a piece has had to be compiled again.
+    pub(super) has_failed: AtomicBool,
     /// The code that the annex belongs to. This may outlive it for a moment.
     pub(super) owner: OnceLock<WeakCode>,
 }
@@ -109,6 +111,7 @@ impl LazyModule {
             functions,
             by_name: OnceLock::new(),
             stubs: OnceLock::new(),
+            has_failed: AtomicBool::new(false),
             owner: OnceLock::new(),
         });
         let behind = Behind { module: Arc::downgrade(&module), name: module.source.name().clone() };
@@ -225,8 +228,10 @@ impl LazyModule {
         if !self.is_taken(function) {
             self.define(function, Reason::Called)?;
         }
-        // The fault may lie with another function of the piece, or have been mended since.
+        // The fault may lie with another function of the piece, or with its distance from the
+        // module's variables, or have been mended since.
         self.address_of(self.body_name(function, Reason::Called)).or_else(|_| {
+            self.has_failed.store(true, Relaxed);
             self.define(function, Reason::CalledAgain)?;
             self.address_of(self.body_name(function, Reason::CalledAgain))
         })

@@ -17,8 +17,9 @@ use serde::{Deserialize, Serialize};
 use super::calls::Route;
 use super::compile::{Extract, Job, Reason, Tier};
 use super::{LazyModule, Shared};
+use crate::lease::Lease;
 use crate::recording::SOURCE_DIGEST;
-use crate::source::{Lease, Source};
+use crate::source::Source;
 use crate::{MoveUp, plausible};
 
 /// A module's place in a cache.
@@ -136,13 +137,14 @@ impl Job {
     pub(super) fn recall_or_compile(
         &mut self,
         shelf: &Shelf,
-        lease: &Lease<'_>,
+        lease: &mut Lease<'_>,
         responsibility: &mut Responsibility,
     ) -> Result<Object> {
         if let Some(object) = self.recall(shelf, lease, responsibility)? {
             return Ok(object);
         }
         let extract = self.extract(lease, responsibility)?;
+        lease.hand_back();
         self.compile_and_keep(shelf, lease, extract)
     }
 

@@ -14,9 +14,9 @@ use super::recall::Shelf;
 use super::{LazyModule, Shared};
 use crate::anatomy::{Anatomy, is_defined, is_function, is_indivisible};
 use crate::handlers;
+use crate::lease::Lease;
 use crate::names::Tag;
 use crate::piece::Piece;
-use crate::source::Lease;
 
 pub(super) fn start(layer: &Arc<Shared>, mut all: Responsibility, mut module: Module) {
     match Start::prepare(layer, &mut all, &mut module) {
@@ -125,23 +125,23 @@ impl Start {
     }
 
     fn compile(&self, responsibility: Responsibility) {
-        let (module, lease) = (&*self.module, self.module.source.lease());
+        let (module, mut lease) = (&*self.module, self.module.source.lease());
         if let Some(shelf) = &module.shelf {
             let is_promoted = |id: &&GlobalId| self.promoted.contains(id);
             let promoted: Vec<_> = self.principal.members.iter().filter(is_promoted).collect();
             let key = shelf.key_of(module, ("principal", promoted));
-            let extract = || self.extract(&lease);
+            let extract = || self.extract(&mut lease);
             let object = shelf.last_tier.get_or_compile(&key, module.source.name(), extract);
             shelf.last_tier.link(responsibility, object);
         } else {
-            match self.extract(&lease) {
+            match self.extract(&mut lease) {
                 Ok(piece) => module.layer.next.emit(responsibility, piece),
                 Err(error) => responsibility.fail(error),
             }
         }
     }
 
-    fn extract(&self, lease: &Lease<'_>) -> Result<Module> {
+    fn extract(&self, lease: &mut Lease<'_>) -> Result<Module> {
         let Self { module, principal, promoted, .. } = self;
         let outline = &module.source.outline;
         let form = |id| match promoted.contains(&id) {
@@ -155,6 +155,7 @@ impl Start {
         let mut recipe = Recipe::new(&principal.members, &form);
         (recipe.suffix, recipe.is_principal, recipe.prelude) = (&suffix, true, &prelude);
         let piece = lease.copy(&recipe)?;
+        lease.hand_back();
         let is_body = |id: &&GlobalId| outline[**id].kind == GlobalKind::Function;
         report(principal.members.iter().filter(is_body).count(), Tier::Last, Reason::Required);
         Ok(piece)

@@ -70,7 +70,7 @@ pub(super) fn hollow_out(file: &[u8]) -> Option<(MmapMut, Arrays<'_>)> {
 }
 
 /// All of `file`, or the part that its wrapper points to.
-fn bitcode_proper(file: &[u8]) -> Option<Range<usize>> {
+pub(super) fn bitcode_proper(file: &[u8]) -> Option<Range<usize>> {
     if !file.starts_with(WRAPPER_MAGIC) {
         return Some(0..file.len());
     }

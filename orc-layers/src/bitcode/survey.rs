@@ -122,7 +122,7 @@ impl Type {
     }
 }
 
-fn enter_module(stream: &mut Stream<'_>) -> Option<Block> {
+pub(super) fn enter_module(stream: &mut Stream<'_>) -> Option<Block> {
     let file = stream.outermost()?;
     loop {
         let Entry::Block(block) = stream.entry(&file)? else { return None };

@@ -54,7 +54,7 @@ pub enum DebugInfo {
     Strip,
 }
 
-/// Bitcode, open in a context of its own. Bodies are parsed as needed, and use changes nothing.
+/// Bitcode, open in a context of its own. Bodies are parsed as needed, and copying changes nothing.
 ///
 /// Pieces share that context, so open one reader for each thread that is to compile them.
 /// Methods that take a [`GlobalId`] panic if it is of a larger module.
@@ -101,6 +101,11 @@ impl Reader {
         self.source.is_sound()
     }
 
+    /// Whether any of its pieces, or their context, has yet to be compiled or dropped.
+    pub fn has_pieces(&self) -> bool {
+        self.source.has_pieces()
+    }
+
     /// Lists the globals. Every reader of the same bitcode numbers them alike.
     pub fn outline(&self) -> Result<Outline> {
         let _span = tracing::info_span!("parse", module = %self.name).entered();
@@ -117,6 +122,12 @@ impl Reader {
     /// addresses taken stays, and so does the context's record of any debug information.
     pub fn unload(&self, function: GlobalId) -> Result<()> {
         self.source.unload(function).map_err(|error| error.blame(&self.name))
+    }
+
+    /// Frees functions and variables for good, even ones that cannot be unloaded. To this reader they
+    /// are declarations from now on. With any of them must go its [ties](Contents::ties).
+    pub fn forget(&self, globals: &[GlobalId]) -> Result<()> {
+        self.source.forget(globals).map_err(|error| error.blame(&self.name))
     }
 
     /// Lists the notes. Every reader of the same bitcode numbers them alike.
@@ -171,6 +182,9 @@ pub struct Recipe<'a> {
     pub form: &'a dyn Fn(GlobalId) -> Form,
     /// What follows a global's own name in its *common name*, which other pieces know it by.
     pub suffix: &'a dyn Fn(GlobalId) -> String,
+    /// Whether a variable that the piece does not define may be reached without the GOT. That
+    /// compiles and runs faster, but the piece then links only within 2 GiB of the variable.
+    pub is_near: &'a dyn Fn(GlobalId) -> bool,
     /// Whether the piece gets what a module has only once: its assembly, and the debug information
     /// that belongs to no function.
     pub is_principal: bool,
@@ -193,6 +207,7 @@ impl<'a> Recipe<'a> {
             roots,
             form,
             suffix: &|_| String::new(),
+            is_near: &|_| false,
             is_principal: false,
             prelude: "",
             stands_alone: false,
@@ -205,7 +220,7 @@ impl<'a> Recipe<'a> {
 /// How a definition appears in a piece.
 ///
 /// What is shared with other pieces has default visibility and is not `dso_local`, so that the
-/// pieces link at any distance.
+/// pieces link at any distance, but for what is [near](Recipe::is_near).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Form {

@@ -37,6 +37,18 @@ impl Outline {
     pub fn ids(&self) -> impl Iterator<Item = GlobalId> + Clone + use<> {
         (0..self.entries.len() as u32).map(GlobalId)
     }
+
+    /// How many bytes each function's body takes in `bitcode`, which this is the outline of. No body
+    /// is read. There are none if the bitcode is damaged.
+    pub fn body_sizes(&self, bitcode: &[u8]) -> Vec<(GlobalId, usize)> {
+        let has_body = |&id: &GlobalId| {
+            self[id].kind == GlobalKind::Function && self[id].linkage != Linkage::Declared
+        };
+        let functions = self.ids().filter(has_body);
+        let sizes = crate::bitcode::body_sizes(bitcode);
+        let sizes = sizes.filter(|sizes| sizes.len() == functions.clone().count());
+        functions.zip(sizes.into_iter().flatten()).collect()
+    }
 }
 
 impl std::ops::Index<GlobalId> for Outline {

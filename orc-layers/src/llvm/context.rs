@@ -100,6 +100,11 @@ impl Context {
         self.enter(|raw| Ok(work(raw))).map_err(|error| error.blame("LLVM context"))
     }
 
+    /// Whether there is a clone of it.
+    pub(super) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.shared) > 1
+    }
+
     pub(super) fn enter<R>(
         &self,
         work: impl FnOnce(LLVMContextRef) -> Result<R, Error>,

@@ -178,7 +178,12 @@ impl Copier<'_> {
         let has_contents =
             original.is_emitted() || original.linkage() == LLVMAvailableExternallyLinkage;
         let form = if has_contents { (self.recipe.form)(id) } else { Form::Declaration };
+        let is_stranger = has_contents && matches!(form, Form::Declaration | Form::Template);
         let counterpart = self.create(id, form);
+        if is_stranger && (self.recipe.is_near)(id) {
+            // SAFETY: it is a global of the piece, which is locked.
+            unsafe { Global::of(counterpart) }.into_iter().for_each(Global::mark_near);
+        }
         self.made.borrow_mut().counterparts.insert(id, counterpart);
         counterpart
     }

@@ -13,6 +13,7 @@
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/OptBisect.h"
+#include "llvm/IR/ValueSymbolTable.h"
 #include "llvm/IR/Verifier.h"
 #include "llvm/Linker/IRMover.h"
 #include "llvm/MC/MCSubtargetInfo.h"
@@ -408,6 +409,9 @@ void orc_copy_blocks(Mapping *mapping, LLVMValueRef from, LLVMValueRef to, bool 
     copy.stealArgumentListFrom(original);
     copy.splice(copy.end(), &original);
     original.clearMetadata();
+    // An empty table keeps its buckets, which outweigh a small function.
+    if (ValueSymbolTable *names = original.getValueSymbolTable(); names && names->empty())
+      *names = ValueSymbolTable();
     return original.setIsMaterializable(true);
   }
   for (auto [argument, counterpart] : zip(original.args(), copy.args()))

@@ -1,6 +1,7 @@
 //! Bitcode that stays open, so that its bodies can be read one at a time.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
+use std::ptr::null_mut;
 
 use foldhash::HashMap;
 use llvm_sys::LLVMLinkage::*;
@@ -19,8 +20,8 @@ use crate::summary::Naming;
 /// A module whose globals are numbered, in the same way wherever it is opened.
 pub(crate) struct Source {
     pub(super) module: LazyModule,
-    /// Whether it has lost debug information.
-    is_stripped: bool,
+    /// Whether it has lost debug information or definitions.
+    is_changed: Cell<bool>,
     globals: Vec<(LLVMValueRef, Kind)>,
     ids: HashMap<LLVMValueRef, GlobalId>,
     pub(super) sites: OnceCell<Vec<Site>>,
@@ -48,12 +49,12 @@ impl Source {
         });
         let (globals, is_stripped): (Vec<_>, _) = globals.map_err(blame_bitcode)?;
         let ids = globals.iter().zip(0..).map(|(&(raw, _), id)| (raw, GlobalId(id))).collect();
-        Ok(Self { module, is_stripped, globals, ids, sites: OnceCell::new() })
+        Ok(Self { module, is_changed: is_stripped.into(), globals, ids, sites: OnceCell::new() })
     }
 
     /// The module, unless it is no longer what the bitcode says.
     pub(crate) fn into_module(self) -> Option<LazyModule> {
-        (!self.is_stripped && self.is_sound()).then_some(self.module)
+        (!self.is_changed.get() && self.is_sound()).then_some(self.module)
     }
 
     /// `ir` proves that the module is locked.
@@ -84,9 +85,30 @@ impl Source {
         })
     }
 
+    pub(crate) fn forget(&self, globals: &[GlobalId]) -> Result<(), Error> {
+        self.is_changed.update(|was| was || !globals.is_empty());
+        self.module.enter(|ir| {
+            for global in globals.iter().map(|&id| self.global(ir, id)) {
+                match global.kind() {
+                    // SAFETY: it is a function, and its module is locked.
+                    Kind::Function => unsafe { shim::orc_delete_body(global.raw()) },
+                    // SAFETY: likewise for a variable.
+                    Kind::Variable => unsafe { LLVMSetInitializer(global.raw(), null_mut()) },
+                    Kind::Alias | Kind::Indirect => continue,
+                }
+                global.set_linkage(LLVMExternalLinkage);
+            }
+            Ok(())
+        })
+    }
+
     /// Whether the module can be used, which it cannot after a fatal error in its context.
     pub(crate) fn is_sound(&self) -> bool {
         self.module.enter(|_| Ok(())).is_ok()
+    }
+
+    pub(crate) fn has_pieces(&self) -> bool {
+        self.module.context().is_shared()
     }
 
     pub(crate) fn outline(&self) -> Result<Outline, Error> {

@@ -1,12 +1,10 @@
 //! Programs that check themselves.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
-use orc_jit::orc_core::{Allocation, Executor, ExecutorError, Memory, MemoryRequest};
 use orc_jit::orc_link::ObjectLinker;
-use orc_jit::{Address, Input, Jit};
+use orc_jit::{Input, Jit};
+use orc_tests::Scattered;
 
 use crate::platform::{PROGRAM_OUTPUT, Platform};
 
@@ -60,24 +58,6 @@ fn on_demand(platform: Platform) {
     platform.run_apart(&fixture, "hot.bc").refuses(&["hot.bc", "instruction"]);
 }
 
-/// Memory that puts each allocation a given distance beyond the last.
-struct Scattered {
-    executor: Arc<dyn Executor>,
-    next: AtomicU64,
-    gap: u64,
-}
-
-// SAFETY: every allocation is the executor's own.
-unsafe impl Memory for Scattered {
-    fn allocate(&self, request: &MemoryRequest) -> Result<Box<dyn Allocation>, ExecutorError> {
-        const WINDOW: u64 = 1 << 29;
-        let start = self.next.fetch_add(WINDOW + self.gap, Relaxed);
-        let mut request = request.clone();
-        request.within = Address::new(start)..=Address::new(start + WINDOW);
-        self.executor.allocate(&request)
-    }
-}
-
 fn far_apart(platform: Platform) {
     // The same program, with its complaints counted and not printed.
     let fixture = platform.build(
@@ -91,7 +71,7 @@ fn far_apart(platform: Platform) {
         [(1 << 36, 129 << 20, "o"), (2 << 36, 5 << 30, "o"), (3 << 36, 5 << 30, "bc")]
     {
         let executor = platform.executor();
-        let memory = Scattered { executor: Arc::clone(&executor), next: AtomicU64::new(base), gap };
+        let memory = Scattered::new(Arc::clone(&executor), base, gap);
         let linker =
             ObjectLinker::with_executor(Arc::clone(&executor)).with_memory(Arc::new(memory));
         let jit = Jit::builder().executor(executor).linker(Arc::new(linker)).build().unwrap();

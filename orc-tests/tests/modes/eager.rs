@@ -107,7 +107,7 @@ fn pieces_do_not_grow_with_the_module() {
     add(&jit, below.split(2000), &text);
     assert_eq!(unary(&jit, "f59").call(1), 1000);
     let largest = below.pieces().split(" | ").map(|piece| piece.split(' ').count()).max();
-    assert_eq!(largest, Some(8));
+    assert_eq!(largest, Some(4));
 }
 
 /// Large enough for the module to keep what its summary has read, and for the layer to look inside.

@@ -2,8 +2,10 @@
 
 mod command;
 mod cutting;
+mod distance;
 mod eager;
 mod lazy;
 mod process;
+mod readers;
 mod support;
 mod tiers;
