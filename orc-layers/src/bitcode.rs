@@ -87,16 +87,12 @@ impl Bitcode {
             module.enter(Summary::of)?;
             module.load()?.0.consume(|ir| ir.verify())
         };
-        // LLVM reads megabytes a second, so only a reader that is stuck takes this long.
-        let seconds = u32::try_from(20 + self.bytes().len() / 100_000).unwrap_or(u32::MAX);
-        let complaint = llvm::in_child(seconds, || match read() {
+        let complaint = llvm::in_child(self.bytes().len(), || match read() {
             Ok(()) => String::new(),
             Err(Error::Bitcode { message }) => message,
             Err(other) => other.to_string(),
         });
-        match complaint
-            .map_err(|cause| Error::System { action: "start a process", cause: cause.kind() })?
-        {
+        match complaint? {
             Some(message) if message.is_empty() => Ok(()),
             Some(message) => Err(Error::Bitcode { message }),
             None => Err(Error::Bitcode { message: "it crashes or hangs LLVM's reader".into() }),

@@ -5,7 +5,7 @@
 //! LLVM runs on a large stack of its own, so any thread can call in. What it would print or exit
 //! on comes back as an [`Error`], fatal errors included. Those of LLVM's other users in the process
 //! reach their own handler, except that on systems other than Linux a handler is lost once we have
-//! displaced it. Damaged bitcode can crash LLVM's reader unless it is [screened](Module::screen).
+//! displaced it. Damaged bitcode or metadata can crash LLVM unless it is [screened](Module::screen).
 //!
 //! ## Timing
 //!

@@ -212,20 +212,23 @@ impl Module {
         self.ready().map(drop)
     }
 
-    /// Reads and verifies bitcode in a child process, to learn whether that is safe to do here.
+    /// Reads and verifies bitcode or [unparsed](Self::unparsed) text in a child process, to learn
+    /// whether that is safe to do here.
     ///
     /// Bitcode has no checksum, and LLVM's reader trusts parts of it. Truncation and most other
-    /// damage are errors anyway, but a changed byte can crash the reader. Screen bitcode that may
-    /// have been damaged before doing anything else with it. That costs a `fork`, which waits for
-    /// running compilations, and a second parse. It is no defence against crafted input, and does
-    /// nothing for text or live IR.
+    /// damage are errors anyway, but a changed byte can crash the reader. So can malformed metadata
+    /// crash the parser of text, or the verifier. Screen a module that may have been damaged before
+    /// doing anything else with it. That costs a `fork`, which waits for running compilations, and
+    /// a second parse. It is no defence against crafted input, and does nothing for live IR.
     ///
     /// # Errors
     ///
-    /// [`Error::Bitcode`] if the child met an error, crashed or hung, or [`Error::System`].
+    /// If the child met an error, crashed or hung: [`Error::Bitcode`] for bitcode, and
+    /// [`Error::Syntax`] or [`Error::Invalid`] for text. Otherwise [`Error::System`].
     pub fn screen(&self) -> Result<()> {
         match &self.body {
-            Body::Live(_) | Body::Text(_) => Ok(()),
+            Body::Live(_) => Ok(()),
+            Body::Text(text) => text.screen(&self.name).map_err(|error| error.blame(&self.name)),
             Body::Bitcode(bitcode) => bitcode.screen().map_err(|error| error.blame(&self.name)),
         }
     }

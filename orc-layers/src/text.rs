@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use orc_core::{Bytes, Name};
 
 use crate::Error;
-use crate::llvm::OwnedModule;
+use crate::llvm::{self, OwnedModule};
 use crate::module::Unparsed;
 use crate::summary::Summary;
 
@@ -41,6 +41,26 @@ impl Text {
 
     pub(crate) fn summary(&self, name: &Name) -> Result<&Summary, Error> {
         self.unparsed.summary(|| self.ir(name)?.enter(Summary::of))
+    }
+
+    /// Does in a child process all that parsing and verifying would do here.
+    pub(crate) fn screen(&self, name: &Name) -> Result<(), Error> {
+        let text = self.unparsed.bytes();
+        let read = || {
+            let module = parse(name, text)?;
+            module.enter(Summary::of)?;
+            module.consume(|ir| ir.verify())
+        };
+        match llvm::in_child(text.len(), || {
+            read().err().map(|it| it.to_string()).unwrap_or_default()
+        })? {
+            Some(complaint) if complaint.is_empty() => Ok(()),
+            // That has done the child no harm, and here the error keeps its type and position.
+            Some(_) => read(),
+            None => Err(Error::Invalid {
+                report: "it crashes or hangs LLVM's parser or verifier".into(),
+            }),
+        }
     }
 }
 

@@ -4,6 +4,8 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
+use crate::Error;
+
 /// What the child leaves for its parent. The exit status will not do: the host may be ignoring
 /// its children, or reaping them itself.
 #[repr(C)]
@@ -13,9 +15,19 @@ struct Report {
     text: [u8; 2048],
 }
 
-/// Runs `work` in a copy of this process, and gives the start of its text, or `None` if it crashed
-/// or took more than `seconds`.
-pub(crate) fn in_child(seconds: u32, work: impl FnOnce() -> String) -> io::Result<Option<String>> {
+/// Runs `work`, which reads `size` bytes of IR, in a copy of this process. Gives the start of its
+/// text, or `None` if it crashed or hung.
+pub(crate) fn in_child(
+    size: usize,
+    work: impl FnOnce() -> String,
+) -> Result<Option<String>, Error> {
+    // LLVM reads megabytes a second, so only a reader that is stuck takes this long.
+    let seconds = u32::try_from(20 + size / 100_000).unwrap_or(u32::MAX);
+    fork_for(seconds, work)
+        .map_err(|cause| Error::System { action: "start a process", cause: cause.kind() })
+}
+
+fn fork_for(seconds: u32, work: impl FnOnce() -> String) -> io::Result<Option<String>> {
     let (access, sharing) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANON);
     // SAFETY: the mapping is new and zeroed, which is a valid report. The child writes it, never
     // returns, and has gone by the time that the parent reads it.

@@ -117,6 +117,6 @@ pub(super) fn abandon(reason: impl FnOnce() -> String) {
 pub unsafe fn abandon_after_crash(first: impl FnOnce()) {
     abandon(|| {
         first();
-        "it crashed, as it can on damaged bitcode".into()
+        "it crashed, as it can on damaged bitcode or metadata".into()
     });
 }

@@ -163,6 +163,36 @@ fn screening_catches_the_damage_that_would_crash_the_reader() {
 }
 
 #[test]
+fn screening_catches_text_that_would_crash_the_parser_or_the_verifier() {
+    let screen = |kind: &str, node: &str| {
+        let text = format!(
+            "define void @f(ptr %p) {{
+               load ptr, ptr %p, {kind} !0
+               br label %end, {kind} !0
+             end:
+               ret void
+             }}
+             !0 = {node}"
+        );
+        Module::unparsed("input", text).screen()
+    };
+    check(|| {
+        screen("!custom", "!{null}").unwrap();
+        for (kind, node) in
+            [("!llvm.loop", "!{}"), ("!tbaa", "!{null, null, null}"), ("!noalias", "!{null}")]
+        {
+            let error = cause(screen(kind, node));
+            assert!(
+                matches!(&error, Error::Invalid { report } if report.contains("crashes")),
+                "{kind}: {error}"
+            );
+        }
+        assert!(matches!(cause(screen("!custom", "?")), Error::Syntax { line: 7, .. }));
+        assert!(matches!(cause(screen("!range", "!{}")), Error::Invalid { .. }));
+    });
+}
+
+#[test]
 fn endless_nesting_is_refused() {
     check(|| {
         let nested = |depth| {
