@@ -29,8 +29,9 @@ const OPTIONS: [&str; 6] = [
     "--trace-children=yes",
 ];
 
-/// Compilers and other tools run natively, with all that they start. This leaves out `sh`.
-const TOOLS: &str = "*/cargo,*/rustc,*/cc,/bin/???*,/usr/bin/???*,/usr/lib/*,/usr/local/*";
+/// Compilers and other tools run natively, with all that they start. So as to leave out `sh`, the
+/// patterns for whole directories take no name of two letters.
+const TOOLS: &str = "*/cargo,*/rustc,*/ar,*/cc,/bin/???*,/usr/bin/???*,/usr/lib/*,/usr/local/*";
 
 /// Some tests of one suite, which share a process.
 struct Run {

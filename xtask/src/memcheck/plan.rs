@@ -67,7 +67,7 @@ pub(super) const SUITES: &[Suite] = &[
                 LONG,
                 &[
                     "every_truncation",
-                    "screening_catches",
+                    "screening_catches_the_damage",
                     "on_any_number_of_threads",
                     "endless_nesting",
                     "reused_and_fresh",
@@ -78,6 +78,7 @@ pub(super) const SUITES: &[Suite] = &[
                     "with_no_handler",
                 ],
             ),
+            Group::new(Skip("it has LLVM follow a null pointer"), &["screening_catches_text"]),
             Group::new(FATAL, &["handler_is_called_while"]),
             // With this variable, they share the process instead of starting one each.
             Group {
@@ -204,10 +205,6 @@ pub(super) const SUITES: &[Suite] = &[
             Group::new(
                 Leaking("a cycle through imports that were not declared is never freed"),
                 &["a_constructor_and_its_thread"],
-            ),
-            Group::new(
-                Leaking("a thread-local of `std` that a key's destructor first uses is not freed"),
-                &["and_thread_destructors"],
             ),
             Group::rest(Checked),
         ],
