@@ -7,6 +7,7 @@
 //!
 //! Only [`figures`] returns errors. A missing tool or a failed build panics, and so fails the test.
 
+mod alone;
 mod cache;
 mod cargo;
 pub mod figures;
@@ -19,6 +20,7 @@ mod target;
 
 use std::path::{Path, PathBuf};
 
+pub use alone::is_alone;
 pub use cache::{cached, written};
 pub use cargo::{build, build_binary, executor_command, orc_run, own_file};
 pub use fixture::Fixture;

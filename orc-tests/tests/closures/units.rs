@@ -10,7 +10,7 @@ use orc_jit::orc_layers::cache::{Cache, MemoryStore};
 use orc_jit::orc_layers::{CompileLayer, LlvmCompiler, Optimizer, TransformLayer};
 use orc_jit::orc_link::{InProcess, ObjectLinker};
 use orc_jit::{IrLibrary, Jit, Level, Mode, Module, Specialization, Target};
-use orc_tests::{Fixture, Run};
+use orc_tests::Fixture;
 
 use crate::support::*;
 
@@ -171,12 +171,8 @@ fn eight_threads_specialise_from_one_library() {
 /// Other tests' memory would count, so the queries run in a process of their own.
 #[test]
 fn ten_thousand_queries_leave_memory_flat() {
-    const NAME: &str = "units::ten_thousand_queries_leave_memory_flat";
-    if std::env::var_os("ALONE").is_none() {
-        let mut alone = std::process::Command::new(std::env::current_exe().unwrap());
-        return assert!(
-            alone.args(["--exact", NAME]).env("ALONE", "1").succeed().contains("1 passed")
-        );
+    if !orc_tests::is_alone(&[]) {
+        return;
     }
     let resident = || {
         let statm = std::fs::read_to_string("/proc/self/statm").unwrap();

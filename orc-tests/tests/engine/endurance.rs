@@ -1,7 +1,6 @@
 //! A runtime that compiles for ever must not grow.
 
 use std::ffi::CString;
-use std::process::Command;
 
 use orc_jit::orc_layers::llvm_sys::core::*;
 use orc_jit::orc_layers::llvm_sys::{LLVMLinkage, LLVMUnnamedAddr};
@@ -55,22 +54,10 @@ fn memory() -> [usize; 2] {
 }
 
 /// Runs as the only test of a process, since others would move the figures.
-fn stays_flat(test: &str, mode: Mode, rounds: u64) {
-    const ALONE: &str = "ORC_TEST_IS_ALONE";
-    if std::env::var_os(ALONE).is_none() {
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args([
-            "--exact",
-            &format!("endurance::{test}"),
-            "--include-ignored",
-            "--nocapture",
-        ]);
-        // What waits in a thread's cache of freed blocks would count as in use.
-        command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
-        let output = command.env(ALONE, "").output().unwrap();
-        let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        print!("{report}");
-        return assert!(output.status.success() && report.contains("1 passed"));
+fn stays_flat(mode: Mode, rounds: u64) {
+    // What waits in a thread's cache of freed blocks would count as in use.
+    if !orc_tests::is_alone(&[("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")]) {
+        return;
     }
     let passes = orc_jit::Passes::none();
     let level = if mode == Mode::Tiered { Level::O1 } else { Level::O0 };
@@ -115,7 +102,7 @@ macro_rules! rounds {
         $(#[test]
         $(#[$attribute])*
         fn $test() {
-            stays_flat(stringify!($test), Mode::$mode, $rounds);
+            stays_flat(Mode::$mode, $rounds);
         })*
     };
 }

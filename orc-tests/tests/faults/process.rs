@@ -1,7 +1,6 @@
 //! Processes of a test's own, since limits and the figures that show a leak are the process's.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 
@@ -17,18 +16,9 @@ const SECONDS: u32 = 300;
 
 /// Runs the calling test again as the only one of a process, where it runs `body`.
 pub(crate) fn alone(body: impl FnOnce() -> Result<()>) {
-    const ALONE: &str = "ORC_TEST_IS_ALONE";
-    if std::env::var_os(ALONE).is_some() {
-        return body().unwrap();
+    if orc_tests::is_alone(&[("GLIBC_TUNABLES", HEAP)]) {
+        body().unwrap();
     }
-    let output = Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", std::thread::current().name().unwrap(), "--nocapture"])
-        .envs([(ALONE, ""), ("GLIBC_TUNABLES", HEAP)])
-        .output()
-        .unwrap();
-    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    print!("{report}");
-    assert!(output.status.success() && report.contains("1 passed"), "{}", output.status);
 }
 
 /// Runs `body` in a fork, so that what a process does only once is done each time. The caller must
