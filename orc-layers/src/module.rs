@@ -223,12 +223,12 @@ impl Module {
     ///
     /// # Errors
     ///
-    /// If the child met an error, crashed or hung: [`Error::Bitcode`] for bitcode, and
-    /// [`Error::Syntax`] or [`Error::Invalid`] for text. Otherwise [`Error::System`].
+    /// For bitcode, [`Error::Bitcode`]. For text, the error that parsing or verifying it gives, or
+    /// [`Error::Invalid`] if the child crashed or hung. [`Error::System`] if no child can be started.
     pub fn screen(&self) -> Result<()> {
         match &self.body {
             Body::Live(_) => Ok(()),
-            Body::Text(text) => text.screen(&self.name).map_err(|error| error.blame(&self.name)),
+            Body::Text(text) => text.screen().map_err(|error| error.blame(&self.name)),
             Body::Bitcode(bitcode) => bitcode.screen().map_err(|error| error.blame(&self.name)),
         }
     }

@@ -44,10 +44,10 @@ impl Text {
     }
 
     /// Does in a child process all that parsing and verifying would do here.
-    pub(crate) fn screen(&self, name: &Name) -> Result<(), Error> {
+    pub(crate) fn screen(&self) -> Result<(), Error> {
         let text = self.unparsed.bytes();
         let read = || {
-            let module = parse(name, text)?;
+            let module = parse_untraced(text)?;
             module.enter(Summary::of)?;
             module.consume(|ir| ir.verify())
         };
@@ -66,6 +66,11 @@ impl Text {
 
 pub(crate) fn parse(name: &Name, text: &[u8]) -> Result<OwnedModule, Error> {
     let _span = tracing::info_span!("parse", module = %name).entered();
+    parse_untraced(text)
+}
+
+/// The child of a `fork` must not call the host's subscriber, whose lock another thread may have held.
+fn parse_untraced(text: &[u8]) -> Result<OwnedModule, Error> {
     let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
     check_nesting(text)?;
     OwnedModule::parse(text)

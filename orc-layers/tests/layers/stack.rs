@@ -116,27 +116,43 @@ fn users_transforms_and_compilers_see_no_invalid_ir() {
     }
 }
 
+/// The spans that have been opened.
+#[derive(Default)]
+struct Names(Mutex<Vec<&'static str>>);
+
+impl tracing::Subscriber for Names {
+    fn enabled(&self, metadata: &tracing::Metadata<'_>) -> bool {
+        metadata.target().starts_with("orc_layers")
+    }
+    fn new_span(&self, span: &Attributes<'_>) -> Id {
+        self.0.lock().unwrap().push(span.metadata().name());
+        Id::from_u64(1)
+    }
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn event(&self, _: &tracing::Event<'_>) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}
+
 #[test]
 fn each_stage_has_a_span() {
-    #[derive(Default)]
-    struct Names(Mutex<Vec<&'static str>>);
-    impl tracing::Subscriber for Names {
-        fn enabled(&self, metadata: &tracing::Metadata<'_>) -> bool {
-            metadata.target().starts_with("orc_layers")
-        }
-        fn new_span(&self, span: &Attributes<'_>) -> Id {
-            self.0.lock().unwrap().push(span.metadata().name());
-            Id::from_u64(1)
-        }
-        fn record(&self, _: &Id, _: &Record<'_>) {}
-        fn record_follows_from(&self, _: &Id, _: &Id) {}
-        fn event(&self, _: &tracing::Event<'_>) {}
-        fn enter(&self, _: &Id) {}
-        fn exit(&self, _: &Id) {}
-    }
     silently(|| {
         let names = Arc::new(Names::default());
         tracing::subscriber::with_default(names.clone(), || build(module(ANSWER), Level::O1));
         assert_eq!(*names.0.lock().unwrap(), ["parse", "verify", "optimize", "codegen"]);
+    });
+}
+
+#[test]
+fn screening_does_not_wait_for_a_subscriber_that_is_in_use() {
+    silently(|| {
+        let names = Arc::new(Names::default());
+        let inputs = [ANSWER.into(), module(ANSWER).to_bitcode().unwrap()];
+        let _in_use = names.0.lock().unwrap();
+        for input in inputs {
+            let screen = || Module::unparsed("input", input).screen();
+            tracing::subscriber::with_default(names.clone(), screen).unwrap();
+        }
     });
 }
