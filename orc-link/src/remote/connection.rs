@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use orc_core::process::spawn_deaf;
-use orc_core::{Address, Error, ExecutorError, Landing};
+use orc_core::{Address, Error, ExecutorError};
 use serde::de::DeserializeOwned;
 
 use super::channel::{Channel, Work, lock};
@@ -214,11 +214,7 @@ impl Shared {
                 protocol::answer(handler(argument))
             }
             (Callback::FirstCall { index, .. }, Some(Service::Stubs(stubs))) => {
-                destination(on_large_stack(|| match stubs.first_call.target(index) {
-                    // The program has ended meanwhile, and its caller with it: nothing has failed.
-                    Err(error) if self.channel.ending().is_some() => Err(error),
-                    target => stubs.on_failure.land(target),
-                }))
+                on_large_stack(|| self.land(&stubs, stubs.first_call.target(index)))
             }
             (Callback::Ahead { index, .. }, Some(Service::Stubs(stubs))) => {
                 protocol::answer(on_large_stack(|| stubs.ahead(index)).map(Address::get))
@@ -238,15 +234,22 @@ impl Shared {
     fn refuse(&self, callback: Callback, cause: ExecutorError) -> protocol::Answer {
         match (callback, self.service_for(callback)) {
             (Callback::FirstCall { .. }, Some(Service::Stubs(stubs))) => {
-                destination(stubs.on_failure.land(Err(Error::failed("a first call", cause))))
+                self.land(&stubs, Err(Error::failed("a first call", cause)))
             }
             _ => Err(cause.into()),
         }
     }
-}
 
-fn destination(landing: Result<Landing, Error>) -> protocol::Answer {
-    protocol::answer(Destination::from(landing.map_err(|error| Failure::Other(error.to_string()))?))
+    /// The answer to a first call.
+    fn land(&self, stubs: &Local, target: Result<Address, Error>) -> protocol::Answer {
+        let landing = match target {
+            // The program has ended meanwhile, and its caller with it: nothing has failed.
+            Err(error) if self.channel.ending().is_some() => Err(error),
+            target => stubs.on_failure.land(target),
+        };
+        let landing = landing.map_err(|error| Failure::Other(error.to_string()))?;
+        protocol::answer(Destination::from(landing))
+    }
 }
 
 fn no_thread(cause: io::Error) -> ExecutorError {
