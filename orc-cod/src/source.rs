@@ -128,15 +128,16 @@ impl Source {
         self.contents[id.index()].get_or_init(|| Box::new(contents))
     }
 
-    /// Whether `function` is far too large to be inlined or to go along with another. Reading it to
-    /// learn that would take much time and memory, most likely on a thread that will not compile it.
+    /// Whether `function` is unread, and far too large to be inlined or to go along with another.
+    /// Reading it would take much time and memory, most likely on a thread that will not compile it.
     pub(crate) fn is_giant(&self, function: GlobalId) -> bool {
         let find = || {
             let sizes = self.bitcode().map(|bitcode| self.outline.body_sizes(&bitcode));
             let giants = sizes.into_iter().flatten().filter(|&(_, size)| size >= GIANT);
             giants.map(|(id, _)| id).collect()
         };
-        fork::uninterrupted(|| self.giants.get_or_init(find)).binary_search(&function).is_ok()
+        let giants = || fork::uninterrupted(|| self.giants.get_or_init(find));
+        self.known_contents(function).is_none() && giants().binary_search(&function).is_ok()
     }
 
     /// Lets readers forget these globals, whose contents are known.

@@ -16,16 +16,16 @@ use crate::module::Unparsed;
 use crate::summary::Summary;
 
 const MAGIC: &[u8] = b"BC\xc0\xde";
-/// Starts a header that Apple's targets put before the bitcode proper.
-const WRAPPER_MAGIC: &[u8] = b"\xde\xc0\x17\x0b";
 
 /// Whether `bytes` start as LLVM bitcode does.
 pub fn is_bitcode(bytes: &[u8]) -> bool {
-    bytes.starts_with(MAGIC) || bytes.starts_with(WRAPPER_MAGIC)
+    bytes.starts_with(MAGIC) || bytes.starts_with(stream::WRAPPER_MAGIC)
 }
 
 /// Smaller bitcode is opened again for each use: a context would outweigh it many times over.
 const WORTH_KEEPING_OPEN: usize = 64 << 10;
+/// Smaller bitcode has too little in its arrays to save.
+const WORTH_HOLLOWING: usize = 64 << 10;
 
 pub(crate) struct Bitcode {
     pub(crate) unparsed: Unparsed,
@@ -48,7 +48,8 @@ impl Bitcode {
 
     fn open_anew(&self) -> Result<LazyModule, Error> {
         let bytes = self.bytes();
-        let quickly = hollow::hollow_out(bytes).and_then(|(copy, arrays)| {
+        let hollow = (bytes.len() >= WORTH_HOLLOWING).then(|| hollow::hollow_out(bytes)).flatten();
+        let quickly = hollow.and_then(|(copy, arrays)| {
             LazyModule::open_hollow(bytes.clone(), Bytes::from_owner(copy), arrays.decode())
         });
         // If anything is wrong, it is for LLVM to say what, and of the original.

@@ -19,12 +19,13 @@ struct Target {
     features: &'static str,
 }
 
-const TARGETS: [Target; 7] = [
+const TARGETS: [Target; 8] = [
     Target { name: "elf", program: "file", features: "libfuzzer" },
     Target { name: "mach-o", program: "file", features: "libfuzzer" },
     Target { name: "archive", program: "file", features: "libfuzzer" },
     Target { name: "unwind", program: "unwind", features: "libfuzzer" },
     Target { name: "script", program: "script", features: "libfuzzer" },
+    Target { name: "bitcode", program: "bitcode", features: "libfuzzer" },
     Target { name: "protocol", program: "protocol", features: "libfuzzer" },
     Target { name: "cache", program: "cache", features: "libfuzzer,llvm" },
 ];

@@ -19,12 +19,8 @@ use bitstream_io::{BitWrite, BitWriter, LittleEndian};
 use memmap2::MmapMut;
 use orc_core::process::prefer_huge_pages;
 
-use super::WRAPPER_MAGIC;
-use super::stream::{END_BLOCK, ENTER_BLOCK, Stream, UNABBREVIATED, WORD};
+use super::stream::{END_BLOCK, ENTER_BLOCK, Stream, UNABBREVIATED, WORD, bitcode_proper};
 use super::survey::{Large, Survey};
-
-/// Smaller bitcode has too little to save.
-const WORTH_A_LOOK: usize = 64 << 10;
 
 const POISON: u8 = 26;
 /// LLVM has no block of this number, and skips those that it does not know.
@@ -53,7 +49,7 @@ impl Arrays<'_> {
 
 /// The copy of `file` and what it lacks, unless the file is better left as it is.
 pub(super) fn hollow_out(file: &[u8]) -> Option<(MmapMut, Arrays<'_>)> {
-    let proper = bitcode_proper(file).filter(|range| range.len() >= WORTH_A_LOOK)?;
+    let proper = bitcode_proper(file)?;
     let bitcode = file.get(proper.clone())?;
     let survey = Survey::of(bitcode)?;
     let [start, end] =
@@ -67,16 +63,6 @@ pub(super) fn hollow_out(file: &[u8]) -> Option<(MmapMut, Arrays<'_>)> {
     let header = write_unknown_block(&mut copy[start + kept..end], survey.module_width)?;
     set_length(&mut copy, start + kept + header + WORD_BYTES..end)?;
     Some((copy, Arrays { bitcode, records: survey.arrays }))
-}
-
-/// All of `file`, or the part that its wrapper points to.
-pub(super) fn bitcode_proper(file: &[u8]) -> Option<Range<usize>> {
-    if !file.starts_with(WRAPPER_MAGIC) {
-        return Some(0..file.len());
-    }
-    let [_magic, _version, offset, size, ..] = *file.as_chunks().0 else { return None };
-    let [offset, size] = [offset, size].map(|word| u32::from_le_bytes(word) as usize);
-    Some(offset..offset.checked_add(size)?)
 }
 
 /// Writes the contents of the block of constants, and returns how many bytes they take.

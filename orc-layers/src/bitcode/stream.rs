@@ -5,9 +5,13 @@
 
 use std::io::{Cursor, SeekFrom};
 use std::iter;
+use std::ops::Range;
 
 use bitstream_io::{BitRead, BitReader, LittleEndian};
 use smallvec::SmallVec;
+
+/// Starts a header that Apple's targets put before the bitcode proper.
+pub(super) const WRAPPER_MAGIC: &[u8] = b"\xde\xc0\x17\x0b";
 
 /// The contents of a block start and end at a multiple of this.
 pub(super) const WORD: u64 = 32;
@@ -23,6 +27,16 @@ const MAX_FIELDS: u64 = 64;
 const MAX_ABBREVIATIONS: usize = 256;
 
 const CHAR6: &[u8; 64] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._";
+
+/// All of `file`, or the part that its wrapper points to.
+pub(super) fn bitcode_proper(file: &[u8]) -> Option<Range<usize>> {
+    if !file.starts_with(WRAPPER_MAGIC) {
+        return Some(0..file.len());
+    }
+    let [_magic, _version, offset, size, ..] = *file.as_chunks().0 else { return None };
+    let [offset, size] = [offset, size].map(|word| u32::from_le_bytes(word) as usize);
+    Some(offset..offset.checked_add(size)?)
+}
 
 /// How a number is written.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,6 +67,11 @@ pub(super) struct Block {
 }
 
 impl Block {
+    /// In bytes.
+    pub(super) fn size(&self) -> usize {
+        (self.end - self.start) as usize / 8
+    }
+
     pub(super) fn define(&mut self, abbreviation: Abbreviation) -> Option<()> {
         (self.abbreviations.len() < MAX_ABBREVIATIONS)
             .then(|| self.abbreviations.push(abbreviation))

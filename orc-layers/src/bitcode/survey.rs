@@ -97,7 +97,7 @@ impl Survey {
                     is_worthwhile(lengths.fold(0, u64::saturating_add)).then_some(())?;
                 }
                 block::CONSTANTS if found.is_none() => {
-                    is_worthwhile((inner.end - inner.start) / 8).then_some(())?;
+                    is_worthwhile(inner.size() as u64).then_some(())?;
                     shared.drain(..).try_for_each(|it| inner.define(it))?;
                     let (arrays, last_record_end) =
                         find_arrays(&mut stream, &mut inner, types.as_ref()?)?;

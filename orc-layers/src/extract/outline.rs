@@ -38,8 +38,8 @@ impl Outline {
         (0..self.entries.len() as u32).map(GlobalId)
     }
 
-    /// How many bytes each function's body takes in `bitcode`, which this is the outline of. No body
-    /// is read. There are none if the bitcode is damaged.
+    /// How many bytes each function's body takes in `bitcode`, which this is the outline of, less
+    /// its own metadata. No body is read. There are none if the bitcode is damaged.
     pub fn body_sizes(&self, bitcode: &[u8]) -> Vec<(GlobalId, usize)> {
         let has_body = |&id: &GlobalId| {
             self[id].kind == GlobalKind::Function && self[id].linkage != Linkage::Declared

@@ -92,6 +92,21 @@ script() {
     echo 'SEARCH_DIR("=/lib"); INPUT(-lm, "a b.o") TARGET(binary)' >other
 }
 
+bitcode() {
+    local name=0 character platform
+    # LLVM writes these with six, seven and eight bits to a character.
+    for character in a ' ' '\\377'; do
+        for platform in x86_64-linux-gnu arm64-apple-macos13; do
+            printf -v text "$character%.0s" {1..4096}
+            clang-22 --target=$platform -O1 -emit-llvm -x c -c - -o $((++name)).bc <<END
+const char string[] = "$text";
+struct { const char *other; char bytes[4099]; } holder = { string, "${text}end" };
+int at(int index) { return string[index] + holder.bytes[index]; }
+END
+        done
+    done
+}
+
 cache() {
     "$programs/record" cache
 }
