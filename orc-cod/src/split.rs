@@ -10,6 +10,7 @@ use orc_core::{Cost, Layer, Responsibility, Result, fork};
 use orc_layers::Module;
 use orc_layers::cache::CacheLayer;
 use orc_layers::extract::{Contents, DebugInfo, Form, GlobalId, GlobalKind, Linkage, Recipe};
+use orc_layers::process::dispensable;
 
 use crate::anatomy::{Anatomy, is_defined, is_indivisible};
 use crate::groups::Groups;
@@ -178,7 +179,7 @@ fn read_ahead(source: &Arc<Source>, shares: usize) {
                 lease.discard();
             }
         };
-        spawn_deaf("orc-reader", move || _ = orc_layers::process::dispensable(read)).ok()
+        spawn_deaf("orc-reader", move || _ = fork::unless_forking(|| dispensable(read))).ok()
     };
     let first = if outline.has_debug_info { 1 } else { 2 };
     let threads: Vec<_> =

@@ -244,6 +244,16 @@ pub fn uninterrupted<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
+/// Runs `work` [uninterrupted], unless a `fork` is under way.
+///
+/// This is for a thread that other work waits for. The fork waits for that work, so the thread
+/// must not wait for the fork.
+pub fn unless_forking<R>(work: impl FnOnce() -> R) -> Option<R> {
+    Gate::Work.push_in();
+    let _pass = Pass { gate: Gate::Work, this_thread: PhantomData };
+    if Gate::Work.state().closed.load(SeqCst) { None } else { Some(work()) }
+}
+
 /// Runs `wait` without holding up a `fork`, even inside [`uninterrupted`] work: what is waited for
 /// may be up to the forking thread.
 pub fn at_rest<R>(wait: impl FnOnce() -> R) -> R {

@@ -1,7 +1,7 @@
 //! Making very large buffers cheaper to fill.
 
-/// The C library gives an allocation of this size a mapping of its own, which takes the advice with
-/// it when it goes. A smaller one may be part of the heap, which is the process's to arrange.
+/// Unless its heap has that much free, glibc gives an allocation of this size a mapping of its own,
+/// which takes the advice with it when it goes. The heap is the process's to arrange.
 const HAS_OWN_MAPPING: usize = 32 << 20;
 
 /// Tells the system that all of `buffer`, which is newly allocated, is about to be written.

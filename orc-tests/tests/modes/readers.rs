@@ -79,7 +79,8 @@ fn a_reader_is_free_as_soon_as_its_piece_has_been_compiled() {
 fn the_sizes_of_bodies_are_known_without_reading_them() {
     for triple in ["x86_64-linux-gnu", "arm64-apple-macosx"] {
         let text = format!("target triple = \"{triple}\"\ndeclare i64 @foreign(i64)\n")
-            + &adding("small", 1, Some("foreign"))
+            + &adding("small", 1, Some("foreign")).replace("(i64 %x0) {", "(i64 %x0) !note !0 {")
+            + &format!("!0 = !{{!\"{}\"}}", "n".repeat(1000))
             + &adding("large", 10_000, None)
             + &adding("medium", 100, None).replace("define", "define available_externally");
         let bitcode = Module::parse(text).unwrap().to_bitcode().unwrap();
@@ -92,4 +93,34 @@ fn the_sizes_of_bodies_are_known_without_reading_them() {
         assert!((bitcode.len() * 9 / 10..bitcode.len()).contains(&sizes[2].1), "{sizes:?}");
         assert_eq!(outline.body_sizes(&bitcode[..bitcode.len() / 2]), []);
     }
+}
+
+/// With debug information, the task waits for threads of its own, and a fork waits for the task.
+#[test]
+#[cfg(target_arch = "x86_64")] // An emulated test cannot start itself.
+fn a_fork_can_come_while_a_module_is_studied() {
+    struct Forking(Arc<dyn Layer<Module>>);
+    impl Layer<Module> for Forking {
+        fn emit(&self, responsibility: Responsibility, module: Module) {
+            std::thread::spawn(|| Module::unparsed("empty", "").screen());
+            while orc_jit::orc_core::fork::unless_forking(|| ()).is_some() {
+                std::thread::yield_now();
+            }
+            self.0.emit(responsibility, module);
+        }
+    }
+    if !orc_tests::is_alone(&[]) {
+        return;
+    }
+    // SAFETY: it only ends this process if it hangs.
+    unsafe { libc::alarm(120) };
+    let functions: String = (0..32).map(|n| adding(&format!("f{n}"), 1000, None)).collect();
+    let debug_info = r#"
+        !llvm.dbg.cu = !{!0}  !llvm.module.flags = !{!2}
+        !0 = distinct !DICompileUnit(language: DW_LANG_C, file: !1, emissionKind: FullDebug)
+        !1 = !DIFile(filename: "f.c", directory: "")
+        !2 = !{i32 2, !"Debug Info Version", i32 3}"#;
+    let (jit, below) = (jit(), Recorder::new(Level::O0));
+    add(&jit, Arc::new(Forking(below.split(2000))), &(functions + debug_info));
+    assert_eq!(unary(&jit, "f31").call(1), 1001);
 }

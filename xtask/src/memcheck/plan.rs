@@ -96,7 +96,7 @@ pub(super) const SUITES: &[Suite] = &[
         name: "modes",
         groups: &[
             Group::new(STARTS_ORC, &["command::", "process::"]),
-            Group::new(LONG, &["cutting::", "callees_are_inlined", "promoted_names"]),
+            Group::new(LONG, &["cutting::", "callees_are_inlined", "promoted_names", "a_fork_can"]),
             Group::new(FATAL, &["that_fails", "a_failure"]),
             Group::rest(Checked),
         ],
