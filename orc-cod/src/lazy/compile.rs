@@ -76,7 +76,7 @@ pub(super) fn report(functions: usize, tier: Tier, reason: Reason) {
 /// No call ever fails with this: a function that is called is tried again.
 #[derive(Debug, thiserror::Error)]
 #[error("it was put off until it is called")]
-struct PutOff;
+pub(super) struct PutOff;
 
 impl LazyModule {
     pub(super) fn body_name(&self, function: GlobalId, reason: Reason) -> Name {
@@ -113,7 +113,7 @@ impl LazyModule {
     fn is_near(&self, id: GlobalId, reason: Reason) -> bool {
         let entry = &self.source.outline[id];
         (reason == Reason::Called || reason.is_speculative())
-            && !self.has_failed.load(Relaxed)
+            && !self.may_lack_room.load(Relaxed)
             && (entry.linkage == Linkage::Local || entry.strength == Strength::Strong)
             && entry.section.is_empty()
             && self.anatomy.is_principal(id)
@@ -127,19 +127,21 @@ impl LazyModule {
         self.functions_among(members).for_each(|id| self.state(id).is_taken.store(true, Relaxed));
     }
 
-    /// Gives the function's body a unit, unless it has one that has not failed.
-    pub(super) fn define(self: &Arc<Self>, function: GlobalId, reason: Reason) -> Result<()> {
+    /// Gives the function's body a unit, unless it has one that has not failed. Tells whether it did.
+    pub(super) fn define(self: &Arc<Self>, function: GlobalId, reason: Reason) -> Result<bool> {
         let members: Vec<_> =
             if reason.is_move_up() { vec![function] } else { self.inseparable(function).collect() };
         let mut interface = Interface::new(self.source.name());
         members.iter().for_each(|&id| interface.declare(self.declaration(id, reason)));
         let job = Job { module: Arc::clone(self), members: members.clone(), reason };
         // SAFETY: whoever defined the module has vouched for its code.
-        match unsafe { self.annex.define(interface, move |it| job.materialize(it)) } {
-            Ok(()) | Err(Error::Duplicate { .. }) => self.mark_taken(&members),
+        let is_new = match unsafe { self.annex.define(interface, move |it| job.materialize(it)) } {
+            Ok(()) => true,
+            Err(Error::Duplicate { .. }) => false,
             Err(error) => return Err(error),
-        }
-        Ok(())
+        };
+        self.mark_taken(&members);
+        Ok(is_new)
     }
 }
 

@@ -14,7 +14,7 @@ use orc_layers::extract::{GlobalId, GlobalKind, Linkage};
 
 use super::Shared;
 use super::calls::Route;
-use super::compile::Reason;
+use super::compile::{PutOff, Reason};
 use super::recall::Shelf;
 use crate::anatomy::{Anatomy, is_defined};
 use crate::names::Tag;
@@ -35,8 +35,9 @@ pub(crate) struct LazyModule {
     states: Vec<State>,
     by_name: OnceLock<HashMap<Name, GlobalId>>,
     stubs: OnceLock<Box<dyn Stubs>>,
-    /// Whether a piece has had to be compiled again.
-    pub(super) has_failed: AtomicBool,
+    /// Whether a function has failed in its first piece and worked by itself, as it does if there is
+    /// no room near the variables.
+    pub(super) may_lack_room: AtomicBool,
     /// The code that the annex belongs to. This may outlive it for a moment.
     pub(super) owner: OnceLock<WeakCode>,
 }
@@ -111,7 +112,7 @@ impl LazyModule {
             functions,
             by_name: OnceLock::new(),
             stubs: OnceLock::new(),
-            has_failed: AtomicBool::new(false),
+            may_lack_room: AtomicBool::new(false),
             owner: OnceLock::new(),
         });
         let behind = Behind { module: Arc::downgrade(&module), name: module.source.name().clone() };
@@ -230,11 +231,23 @@ impl LazyModule {
         }
         // The fault may lie with another function of the piece, or with its distance from the
         // module's variables, or have been mended since.
-        self.address_of(self.body_name(function, Reason::Called)).or_else(|_| {
-            self.has_failed.store(true, Relaxed);
-            self.define(function, Reason::CalledAgain)?;
-            self.address_of(self.body_name(function, Reason::CalledAgain))
+        self.address_of(self.body_name(function, Reason::Called)).or_else(|error| {
+            let body = self.second_try(function)?;
+            self.may_lack_room.fetch_or(error.cause::<PutOff>().is_none(), Relaxed);
+            Ok(body)
         })
+    }
+
+    fn second_try(self: &Arc<Self>, function: GlobalId) -> Result<Address> {
+        let name = || self.body_name(function, Reason::CalledAgain);
+        if !self.define(function, Reason::CalledAgain)? {
+            // Another thread has been quicker, but perhaps with a piece like the one that failed.
+            if let Ok(body) = self.address_of(name()) {
+                return Ok(body);
+            }
+            self.define(function, Reason::CalledAgain)?;
+        }
+        self.address_of(name())
     }
 
     fn address_of(&self, name: Name) -> Result<Address> {

@@ -191,7 +191,8 @@ impl Job {
             if tier == Tier::First {
                 module.state(function).can_move_up.store(true, Relaxed);
             }
-            if !wanted.contains(&function) {
+            // One that is taken may have failed in this very object, and be about to be tried alone.
+            if !wanted.contains(&function) && !module.is_taken(function) {
                 match self.add(responsibility, function) {
                     // It has a body from another piece, and this one stays private to its object.
                     Ok(()) | Err(Error::Duplicate { .. }) => {}

@@ -4,11 +4,13 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
 use object::{Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, elf};
+use orc_jit::orc_cod::LazyOptions;
+use orc_jit::orc_layers::cache::{Cache, MemoryStore};
 use orc_jit::orc_link::{InProcess, ObjectLinker};
-use orc_jit::{Builder, Compilation, Jit, Mode};
+use orc_jit::{Builder, Compilation, Jit, Level, Mode};
 use orc_tests::Scattered;
 
-use crate::support::{add_to, unary};
+use crate::support::{Recorder, add, add_to, adding, jit, unary};
 
 const VARIABLES: &str = "
     @own = internal global i64 1
@@ -57,14 +59,41 @@ fn variables_that_cannot_be_replaced_are_reached_without_the_got() {
     assert_eq!(run(Jit::builder()), ["own strong", "strong"]);
 }
 
+/// More than any relocation reaches.
+const FAR: u64 = 5 << 30;
+
+fn scattering(start: u64, gap: u64) -> Builder {
+    let executor = Arc::new(InProcess::new());
+    let memory = Scattered::new(executor.clone(), start, gap);
+    let linker = ObjectLinker::with_executor(executor).with_memory(Arc::new(memory));
+    Jit::builder().linker(Arc::new(linker))
+}
+
 #[test]
 fn a_function_works_with_no_room_near_its_variables() {
-    let executor = Arc::new(InProcess::new());
-    let memory = Scattered::new(executor.clone(), 1 << 36, 5 << 30);
-    let linker = ObjectLinker::with_executor(executor).with_memory(Arc::new(memory));
-    let pieces = run(Jit::builder().linker(Arc::new(linker)));
+    let pieces = run(scattering(1 << 36, FAR));
     if cfg!(target_arch = "x86_64") {
         // Only the first is compiled twice. On AArch64 the linker rewrites it instead.
         assert_eq!(pieces, ["own strong", "", ""]);
     }
+}
+
+#[test]
+fn a_piece_that_was_cached_near_its_variables_works_far_from_them() {
+    let cache = Cache::new(MemoryStore::new(1 << 20));
+    assert_eq!(run(scattering(1 << 37, 0).cache(cache.clone())), ["own strong", "strong"]);
+    let pieces = run(scattering(1 << 38, FAR).cache(cache));
+    assert_eq!(pieces, vec![""; if cfg!(target_arch = "x86_64") { 2 } else { 0 }]);
+}
+
+#[test]
+fn a_function_with_an_undefined_symbol_costs_the_others_nothing() {
+    let below = Recorder::new(Level::O0);
+    let (jit, lazy) = (jit(), below.lazy(LazyOptions::default()));
+    let broken = adding("broken", 1, Some("missing")) + "declare i64 @missing(i64)";
+    add(&jit, lazy.clone(), &(broken + VARIABLES));
+    let later = unary(&jit, "later");
+    lazy.move_up("broken").unwrap_err();
+    assert_eq!(later.call(0), 20);
+    assert!(below.text_of("later").contains("orc.near"));
 }
