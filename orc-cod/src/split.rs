@@ -179,7 +179,7 @@ fn read_ahead(source: &Arc<Source>, shares: usize) {
                 lease.discard();
             }
         };
-        spawn_deaf("orc-reader", move || _ = fork::unless_forking(|| dispensable(read))).ok()
+        spawn_deaf("orc-reader", move || _ = dispensable(read)).ok()
     };
     let first = if outline.has_debug_info { 1 } else { 2 };
     let threads: Vec<_> =

@@ -3,6 +3,9 @@
 //! Only the forking thread exists in the child, so whatever another thread held or was doing would
 //! stay that way for ever. A fork therefore passes two gates: it waits for running work to finish,
 //! and then for every [`Lock`] to be free. Work may take locks; never the other way round.
+//!
+//! Running work may itself be waiting for a thread that the first gate has stopped, as when a
+//! destructor joins one. So a fork that has waited long lets everyone in again, and tries later.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -10,12 +13,14 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
 /// Threads count themselves on different cache lines.
 const LANES: usize = 16;
+/// How long a fork first waits for work. This doubles, so that it comes to outlast any task.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
 enum Gate {
@@ -34,6 +39,8 @@ static GATES: [GateState; 2] = [const {
         inside: [const { CachePadded::new(AtomicUsize::new(0)) }; LANES],
     }
 }; 2];
+/// Held by the one thread that may close the gates. Two could keep them closed by turns.
+static IS_FORKING: AtomicBool = AtomicBool::new(false);
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 /// The process that the handlers last saw.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
@@ -80,6 +87,12 @@ fn wait_while(condition: impl Fn() -> bool) {
     }
 }
 
+/// The same, but gives up at `deadline`, and tells whether the condition had ended by then.
+fn ends_by(deadline: Instant, condition: impl Fn() -> bool) -> bool {
+    wait_while(|| condition() && Instant::now() < deadline);
+    Instant::now() < deadline
+}
+
 impl Gate {
     fn state(self) -> &'static GateState {
         &GATES[self as usize]
@@ -109,11 +122,10 @@ impl Gate {
         old
     }
 
-    /// Shuts out other threads. This one stays inside, for the sake of other fork handlers.
+    /// Lets no more threads in. This one stays inside, for the sake of other fork handlers.
     fn close(self) {
-        wait_while(|| self.state().closed.swap(true, SeqCst));
+        self.state().closed.store(true, SeqCst);
         self.push_in();
-        wait_while(|| self.has_others_inside());
     }
 
     /// Takes a pass even if the gate is closed.
@@ -125,7 +137,8 @@ impl Gate {
     }
 
     fn has_others_inside(self) -> bool {
-        self.state().inside.iter().map(|count| count.load(SeqCst)).sum::<usize>() > 1
+        self.state().inside.iter().map(|count| count.load(SeqCst)).sum::<usize>()
+            > self.depth().min(1)
     }
 
     fn open(self) {
@@ -140,20 +153,36 @@ extern "C" fn before() {
     }
     // Two threads that fork from inside their work must not wait for each other.
     DEPTH_AT_FORK.set(Some(Gate::Work.set_depth(0)));
+    wait_while(|| IS_FORKING.swap(true, SeqCst));
+    let mut patience = PATIENCE;
+    while !close_gates(patience) {
+        ends_by(Instant::now() + patience, || Gate::Work.has_others_inside());
+        patience *= 2;
+    }
+}
+
+/// Leaves this thread alone behind both gates, or else leaves them open.
+fn close_gates(patience: Duration) -> bool {
     Gate::Work.close();
-    Gate::Locks.close();
-    while Gate::Work.has_others_inside() {
+    let deadline = Instant::now() + patience;
+    while ends_by(deadline, || Gate::Work.has_others_inside()) {
+        Gate::Locks.close();
+        wait_while(|| Gate::Locks.has_others_inside());
+        if !Gate::Work.has_others_inside() {
+            return true;
+        }
         // A thread has taken on a `Duty` meanwhile.
         Gate::Locks.open();
-        wait_while(|| Gate::Work.has_others_inside());
-        Gate::Locks.close();
     }
+    Gate::Work.open();
+    false
 }
 
 extern "C" fn after() {
     let Some(depth) = DEPTH_AT_FORK.take() else { return };
     Gate::Locks.open();
     Gate::Work.open();
+    IS_FORKING.store(false, SeqCst);
     Gate::Work.set_depth(depth);
 }
 
@@ -237,21 +266,12 @@ impl Drop for Duty {
 
 /// Runs `work`; a `fork` on another thread waits until it is done.
 ///
-/// Every task of a session runs this way. Do not call it while holding a [`Lock`].
+/// Every task of a session runs this way. Do not call it while holding a [`Lock`], and do not wait
+/// in it for a thread that may fork, except [`at_rest`].
 #[inline]
 pub fn uninterrupted<R>(work: impl FnOnce() -> R) -> R {
     let _pass = Pass::new(Gate::Work);
     work()
-}
-
-/// Runs `work` [uninterrupted], unless a `fork` is under way.
-///
-/// This is for a thread that other work waits for. The fork waits for that work, so the thread
-/// must not wait for the fork.
-pub fn unless_forking<R>(work: impl FnOnce() -> R) -> Option<R> {
-    Gate::Work.push_in();
-    let _pass = Pass { gate: Gate::Work, this_thread: PhantomData };
-    if Gate::Work.state().closed.load(SeqCst) { None } else { Some(work()) }
 }
 
 /// Runs `wait` without holding up a `fork`, even inside [`uninterrupted`] work: what is waited for

@@ -121,3 +121,26 @@ fn a_handle_from_before_the_fork_leaves_the_childs_threads_alone() {
         }));
     }
 }
+
+#[test]
+fn work_that_a_fork_waits_for_may_wait_for_more_work() {
+    in_own_process(|| {
+        let (_session, main) = dispatched(pool(2));
+        let main = &main;
+        let look_up = || {
+            thread::sleep(std::time::Duration::from_millis(100));
+            (0..100).for_each(|number| _ = begin_batch(main, number, || ()).wait().unwrap());
+        };
+        // SAFETY: it only ends this process if it hangs.
+        unsafe { libc::alarm(120) };
+        thread::scope(|scope| {
+            let forks = orc_core::fork::uninterrupted(|| {
+                let in_child = || _ = main.lookup_all(batch(99).iter().collect()).unwrap();
+                let forks = [(); 2].map(|()| scope.spawn(move || succeeds_in_child(in_child)));
+                scope.spawn(look_up).join().unwrap();
+                forks
+            });
+            assert!(forks.into_iter().all(|fork| fork.join().unwrap()));
+        });
+    });
+}

@@ -103,9 +103,8 @@ fn a_fork_can_come_while_a_module_is_studied() {
     impl Layer<Module> for Forking {
         fn emit(&self, responsibility: Responsibility, module: Module) {
             std::thread::spawn(|| Module::unparsed("empty", "").screen());
-            while orc_jit::orc_core::fork::unless_forking(|| ()).is_some() {
-                std::thread::yield_now();
-            }
+            // Time for the fork to begin. If it is later, it comes during the study or after it.
+            std::thread::sleep(std::time::Duration::from_millis(200));
             self.0.emit(responsibility, module);
         }
     }
