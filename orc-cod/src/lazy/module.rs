@@ -233,7 +233,9 @@ impl LazyModule {
         // module's variables, or have been mended since.
         self.address_of(self.body_name(function, Reason::Called)).or_else(|error| {
             let body = self.second_try(function)?;
-            self.may_lack_room.fetch_or(error.cause::<PutOff>().is_none(), Relaxed);
+            if !matches!(error, Error::Missing { .. }) && error.cause::<PutOff>().is_none() {
+                self.may_lack_room.store(true, Relaxed);
+            }
             Ok(body)
         })
     }

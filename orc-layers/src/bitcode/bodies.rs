@@ -8,14 +8,15 @@ const METADATA_BLOCK: u64 = 15;
 
 /// In bytes, and in the order of the module's functions. `None` if `file` is damaged.
 pub(crate) fn body_sizes(file: &[u8]) -> Option<Vec<usize>> {
-    let mut stream = Stream::new(file.get(bitcode_proper(file)?)?);
+    let bitcode = file.get(bitcode_proper(file)?)?;
+    let mut stream = Stream::new(bitcode);
     let (mut module, mut sizes) = (enter_module(&mut stream)?, Vec::new());
     loop {
         match stream.entry(&module)? {
             Entry::End => return Some(sizes),
             Entry::Block(inner) => {
                 if inner.id == FUNCTION_BLOCK {
-                    let metadata = metadata_size(&mut stream, &inner).unwrap_or(0);
+                    let metadata = metadata_size(bitcode, &inner).unwrap_or(0);
                     sizes.push(inner.size().saturating_sub(metadata));
                 }
                 stream.seek(inner.end)?;
@@ -28,7 +29,10 @@ pub(crate) fn body_sizes(file: &[u8]) -> Option<Vec<usize>> {
 
 /// Types and names that only one function mentions are kept in its block, and can dwarf its code.
 /// They follow the count of its basic blocks, and its constants.
-fn metadata_size(stream: &mut Stream<'_>, function: &Block) -> Option<usize> {
+fn metadata_size(bitcode: &[u8], function: &Block) -> Option<usize> {
+    // Otherwise a damaged record in each function could run to the end of the file.
+    let mut stream = Stream::new(bitcode.get(..function.end as usize / 8)?);
+    stream.seek(function.start)?;
     stream.entry(function)?;
     for _ in 0..2 {
         let Entry::Block(inner) = stream.entry(function)? else { break };

@@ -91,8 +91,10 @@ fn a_function_with_an_undefined_symbol_costs_the_others_nothing() {
     let below = Recorder::new(Level::O0);
     let (jit, lazy) = (jit(), below.lazy(LazyOptions::default()));
     let broken = adding("broken", 1, Some("missing")) + "declare i64 @missing(i64)";
-    add(&jit, lazy.clone(), &(broken + VARIABLES));
+    add(&jit, lazy.clone(), &(broken + &adding("sound", 1, Some("broken")) + VARIABLES));
     let later = unary(&jit, "later");
+    assert_eq!(lazy.move_up("sound").unwrap(), 1);
+    assert!(below.pieces().starts_with("broken sound | "), "{}", below.pieces());
     lazy.move_up("broken").unwrap_err();
     assert_eq!(later.call(0), 20);
     assert!(below.text_of("later").contains("orc.near"));
