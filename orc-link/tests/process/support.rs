@@ -254,9 +254,13 @@ pub(crate) fn is_emulated() -> bool {
 }
 
 pub(crate) fn resident_bytes() -> u64 {
-    let rollup = std::fs::read_to_string("/proc/self/smaps_rollup").unwrap();
-    let line = rollup.lines().find_map(|line| line.strip_prefix("Anonymous:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
+    // QEMU makes up `/proc/self/smaps`, but not this. Only its own translations, which grow by huge
+    // pages, are both writable and executable.
+    let listing = std::fs::read_to_string("/proc/thread-self/smaps").unwrap();
+    let sizes = listing.lines().filter_map(|line| line.strip_prefix("Anonymous:"));
+    let flags = listing.lines().filter_map(|line| line.strip_prefix("VmFlags:"));
+    let sizes = sizes.zip(flags).filter(|(_, flags)| !flags.contains(" wr ex "));
+    sizes.map(|(size, _)| size.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10).sum()
 }
 
 /// The process's mappings, with their permissions.
