@@ -159,6 +159,10 @@ impl Reader {
     }
 
     /// Makes a piece, in time proportional to its own size.
+    ///
+    /// # Errors
+    ///
+    /// If a body cannot be read, or the piece has the address of a label without its function.
     pub fn copy(&self, recipe: &Recipe<'_>) -> Result<Module> {
         let _span = tracing::info_span!("extract", module = %self.name).entered();
         let piece = self.source.copy(recipe).map_err(|error| error.blame(&self.name))?;

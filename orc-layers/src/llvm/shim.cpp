@@ -75,6 +75,12 @@ struct Mapping final : ValueMaterializer {
   Mapping(Counterpart counterpart, const void *data) : counterpart(counterpart), data(data) {}
 
   Value *materialize(Value *value) override {
+    // LLVM's mapper would follow a null pointer.
+    if (auto *label = dyn_cast<BlockAddress>(value); label && !known.count(label->getBasicBlock())) {
+      value->getContext().emitError("a piece has the address of a label in `" +
+                                    label->getFunction()->getName() + "`, but not that function");
+      return PoisonValue::get(value->getType());
+    }
     return isa<GlobalValue>(value) ? unwrap(counterpart(data, wrap(value))) : nullptr;
   }
 };

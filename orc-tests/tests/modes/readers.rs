@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use orc_jit::orc_cod::{Alone, LazyLayer, LazyOptions};
 use orc_jit::orc_core::{Layer, Responsibility};
-use orc_jit::orc_layers::extract::{DebugInfo, Reader};
+use orc_jit::orc_layers::extract::{DebugInfo, Form, Reader, Recipe};
 use orc_jit::orc_link::InProcess;
 use orc_jit::{Level, Module};
 
@@ -42,6 +42,27 @@ fn interpreters_keep_their_labels_whichever_reader_gives_them() {
             assert_eq!([function.call(-1), function.call(0)], [n, 2001]);
         }
     }
+}
+
+/// A plan from a cache may ask for that.
+#[test]
+fn a_label_without_its_function_is_an_error() {
+    let taker = "define ptr @taker() { ret ptr blockaddress(@run0, %b) }";
+    let bitcode = Module::parse(interpreter(0) + taker).unwrap().to_bitcode().unwrap();
+    let reader = Reader::open("labels".into(), bitcode, DebugInfo::Keep).unwrap();
+    let outline = reader.outline().unwrap();
+    let id = |name: &str| outline.ids().find(|&id| outline[id].name[..] == *name.as_bytes());
+    let [table, taker, run] = ["table0", "taker", "run0"].map(|name| id(name).unwrap());
+    let copy = |roots: &[_]| {
+        let form = |id| if roots.contains(&id) { Form::Exported } else { Form::Declaration };
+        reader.copy(&Recipe::new(roots, &form))
+    };
+    for holder in [table, taker] {
+        let error = copy(&[holder]).unwrap_err().to_string();
+        assert!(error.contains("a label in `run0`"), "{error}");
+    }
+    let whole = copy(&[table, taker, run]).unwrap().to_text().unwrap();
+    assert_eq!(whole.matches("blockaddress(@run0").count(), 3);
 }
 
 /// Notes the context of each piece, and stays in `emit` until the piece's caller has gone on.
